@@ -1,0 +1,160 @@
+"""The options that determine a dataset."""
+
+import codecs
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from maskmill.schemas.errors import UsageError
+
+CHOICES: Mapping[str, tuple[str, ...]] = {
+    "objective": ("mlm", "nsp", "sop"),
+    "packing": ("best-fit", "none"),
+    "masking": ("token", "word", "span", "bernoulli"),
+    "sentences": ("lines", "split"),
+    "format": ("text", "jsonl", "json", "parquet", "arrow", "csv", "tsv", "wikiextractor", "wikitext", "wet"),
+    "documents": ("blank-line", "line", "file"),
+    "on_bad_record": ("fail", "skip"),
+}
+_WHOLE_NUMBERS = {
+    "max_seq_length": (8, 32768),
+    "dupe_factor": (1, 1000),
+    "max_predictions_per_seq": (1, 32768),
+    "seed": (0, 2**64 - 1),
+    "shard_tokens": (8, 2**48),
+    "num_shards": (1, 1_000_000),
+}
+_RATES = ("masked_lm_prob", "validation_masked_lm_prob")
+_SHARES = (*_RATES, "mask_token_prob", "random_token_prob", "short_seq_prob", "validation_fraction")
+_SWITCHES = ("dedup", "do_lower_case")
+
+#: The options that change masks and nothing else in `mlm` shards, so `remask` may change them.
+MASKING_OPTIONS = (
+    "dupe_factor",
+    "masking",
+    "masked_lm_prob",
+    "mask_token_prob",
+    "random_token_prob",
+    "max_predictions_per_seq",
+    "validation_masked_lm_prob",
+)
+
+
+def flag(option: str) -> str:
+    """The command line's spelling of a `Config` field."""
+    return "--" + option.replace("_", "-")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """Everything, besides the text, that determines the output.
+
+    Each field is the command-line option of the same name (docs/options.md). `None` leaves the choice to
+    the tokenizer, the objective or the file. An impossible value raises `UsageError`.
+    """
+
+    tokenizer: str
+    do_lower_case: bool | None = None
+    mask_token: str | None = None
+    pad_token: str | None = None
+    cls_token: str | None = None
+    sep_token: str | None = None
+
+    objective: str = "mlm"
+    max_seq_length: int = 512
+    packing: str | None = None
+    short_seq_prob: float = 0.1
+    sentences: str | None = None
+
+    dupe_factor: int = 10
+    masking: str = "token"
+    masked_lm_prob: float = 0.15
+    mask_token_prob: float = 0.8
+    random_token_prob: float = 0.1
+    max_predictions_per_seq: int | None = None
+
+    validation_fraction: float = 0.0
+    validation_masked_lm_prob: float | None = None
+    dedup: bool = False
+
+    format: str | None = None
+    text_field: str | None = None
+    encoding: str | None = None
+    documents: str | None = None
+    on_bad_record: str = "fail"
+
+    seed: int = 12345
+    shard_tokens: int = 16_000_000
+    num_shards: int | None = None
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if value is not None or field.default is not None:
+                object.__setattr__(self, field.name, _checked(field.name, value))
+        if self.mask_token_prob + self.random_token_prob > 1 + 1e-9:
+            raise UsageError(
+                f"--mask-token-prob {self.mask_token_prob} and --random-token-prob {self.random_token_prob} "
+                "add up to more than 1; lower one of them"
+            )
+        if self.validation_fraction == 1:
+            raise UsageError("--validation-fraction 1 leaves nothing to train on; use a value below 1")
+        if self.shard_tokens < self.max_seq_length:
+            raise UsageError(
+                f"--shard-tokens {self.shard_tokens} is less than one row; use {self.max_seq_length} or more"
+            )
+        if self.encoding not in (None, "auto"):
+            _check_encoding(str(self.encoding))
+
+
+def makes_pairs(config: Config) -> bool:
+    return config.objective != "mlm"
+
+
+def packs_rows(config: Config) -> bool:
+    return not makes_pairs(config) if config.packing is None else config.packing == "best-fit"
+
+
+def dupes_of(config: Config, split: str) -> int:
+    """How many masks (`mlm`) or redrawings (pairs) a split has: validation has one, frozen."""
+    return config.dupe_factor if split == "train" else 1
+
+
+def rate_of(config: Config, split: str) -> float:
+    if split == "validation" and config.validation_masked_lm_prob is not None:
+        return config.validation_masked_lm_prob
+    return config.masked_lm_prob
+
+
+def _checked(name: str, value: Any) -> Any:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if name in CHOICES:
+        valid, wanted = value in CHOICES[name], "one of " + ", ".join(CHOICES[name])
+    elif name in _WHOLE_NUMBERS:
+        low, high = _WHOLE_NUMBERS[name]
+        valid = is_number and low <= value <= high and value == int(value)
+        wanted = f"a whole number from {low} to {high}"
+        value = int(value) if valid else value
+    elif name in _SHARES:
+        valid = is_number and 0 <= value <= 1 and (value > 0 or name not in _RATES)
+        wanted = "a number above 0, up to 1" if name in _RATES else "a number from 0 to 1"
+        value = float(value) if valid else value
+    elif name in _SWITCHES:
+        valid, wanted = isinstance(value, bool), "true or false"
+    else:
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        valid, wanted = isinstance(value, str) and value != "", "a string that is not empty"
+    if not valid:
+        raise UsageError(f"{flag(name)} can't be {value!r}; give {wanted}")
+    return value
+
+
+def _check_encoding(name: str) -> None:
+    try:
+        codecs.lookup(name)
+        "".encode(name)  # refuses codecs that aren't text encodings, such as base64
+    except (LookupError, ValueError):
+        raise UsageError(
+            f"--encoding {name!r} is not a text encoding; give one such as utf-8 or cp1252, or auto"
+        ) from None

@@ -1,0 +1,173 @@
+"""`manifest.json`: the list of a dataset's files and the account of its build (docs/format.md)."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from maskmill.schemas.config import Config
+from maskmill.schemas.errors import DataError
+
+FORMAT_VERSION = 1
+#: Raised whenever the same input and config give other rows.
+RECIPE_VERSION = 1
+MANIFEST_NAME = "manifest.json"
+#: Where a build keeps its unfinished work, inside the output folder.
+WORK_FOLDER = ".maskmill-work"
+SPLITS = ("train", "validation")
+
+_Record = TypeVar("_Record")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StoredFile:
+    path: str  # relative to the dataset's folder
+    bytes: int
+    checksum: str  # SHA-256, in hex
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Shard(StoredFile):
+    """One Arrow file of rows.
+
+    Its rows lie in order of dupe, `dupe_rows[d]` of them for dupe d (`mlm` has one entry). Each dupe's rows
+    are cut into record batches of `batch_rows`, the last one shorter, so the manifest alone tells which
+    record batch holds a row.
+    """
+
+    split: str
+    number: int  # with `part`, the shard's place in its split, which also seeds its masks
+    part: int
+    rows: int
+    tokens: int
+    batch_rows: int
+    dupe_rows: tuple[int, ...]
+    values_hash: str  # of the column values, whatever the record batches
+    index: StoredFile
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SpecialIds:
+    mask: int
+    pad: int
+    cls: int | None  # the first framing token, if the template has one before the text
+    sep: int | None  # the last framing token, likewise after it
+    unk: int | None
+    all: tuple[int, ...]  # ascending, with `unk`: never drawn as a replacement
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Frame:
+    """The tokens around a sequence's text: `before A after`, or `before A between B after` for a pair."""
+
+    before: tuple[int, ...]
+    between: tuple[int, ...]
+    after: tuple[int, ...]
+    #: How many tokens of `between` have token type 0, or None if the whole sequence has.
+    type_0_between: int | None
+
+    @property
+    def size(self) -> int:
+        return len(self.before) + len(self.between) + len(self.after)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """A finished dataset. Its fields are the keys of `manifest.json`."""
+
+    format_version: int = FORMAT_VERSION
+    recipe_version: int = RECIPE_VERSION
+    fingerprint: str
+    config: Config
+    vocab_size: int  # the largest id plus one
+    special_ids: SpecialIds
+    frame: Frame
+    tokenizer: str  # the folder that AutoTokenizer loads
+    bad_records: str | None = None  # the file that lists skipped records
+    #: Groups "in", "dropped", "train" and "validation", each of counts by name.
+    counts: Mapping[str, Mapping[str, int]]
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    files: tuple[StoredFile, ...]  # all but the shards and their indexes
+    shards: tuple[Shard, ...]
+
+
+def shards_of(manifest: Manifest, split: str) -> list[Shard]:
+    return [shard for shard in manifest.shards if shard.split == split]
+
+
+def stored_files(manifest: Manifest) -> list[StoredFile]:
+    """Every file of the dataset but the manifest."""
+    return [*manifest.files, *manifest.shards, *(shard.index for shard in manifest.shards)]
+
+
+def encode_manifest(manifest: Manifest) -> bytes:
+    return json.dumps(dataclasses.asdict(manifest), indent=1).encode() + b"\n"
+
+
+def read_manifest(path: str | os.PathLike[str]) -> Manifest:
+    """The manifest of the dataset in a local, `s3://` or `gs://` folder; `DataError` if there is none."""
+    from maskmill.schemas import storage  # late, so that `maskmill --help` needs no PyArrow
+
+    folder = os.fspath(path)
+    location = storage.join(folder, MANIFEST_NAME)
+    try:
+        return decode_manifest(storage.read_bytes(location), location)
+    except (FileNotFoundError, NotADirectoryError):
+        found = storage.stat(folder)
+    except OSError as error:
+        raise DataError(f"{location} can't be read ({error}); check the path and your access") from None
+    if found is None:
+        raise DataError(f"{folder} does not exist; give the folder that `maskmill build --output` wrote")
+    if not found.is_folder:
+        raise DataError(f"{folder} is a file; give the dataset's folder, the one with {MANIFEST_NAME}")
+    raise DataError(
+        f"{folder} has no {MANIFEST_NAME}, so it is an unfinished build or not a dataset; "
+        "run the same `maskmill build` again to finish it"
+    )
+
+
+def decode_manifest(data: bytes, location: str) -> Manifest:
+    try:
+        stored = json.loads(data)
+        version = stored["format_version"]
+        if version <= FORMAT_VERSION:
+            return _manifest_from(stored)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise DataError(
+            f"{location} is damaged or not maskmill's ({type(error).__name__}: {error}); "
+            "copy the dataset again, or build it into another folder"
+        ) from None
+    raise DataError(
+        f"{location} has format version {version}, newer than the {FORMAT_VERSION} that this maskmill reads; "
+        "upgrade maskmill"
+    )
+
+
+def shard_from(stored: Mapping[str, Any]) -> Shard:
+    return _record(Shard, stored, index=_record(StoredFile, stored["index"]))
+
+
+def _manifest_from(stored: Mapping[str, Any]) -> Manifest:
+    manifest = _record(
+        Manifest,
+        stored,
+        config=_record(Config, stored["config"]),
+        special_ids=_record(SpecialIds, stored["special_ids"]),
+        frame=_record(Frame, stored["frame"]),
+        files=tuple(_record(StoredFile, file) for file in stored["files"]),
+        shards=tuple(shard_from(shard) for shard in stored["shards"]),
+    )
+    # `--overwrite` deletes what a manifest lists, so a path must stay inside the folder.
+    for path in (manifest.tokenizer, *(file.path for file in stored_files(manifest))):
+        if {"", ".", ".."} & set(path.split("/")):
+            raise ValueError(f"the path {path!r} leaves the folder")
+    return manifest
+
+
+def _record(kind: type[_Record], stored: Mapping[str, Any], **decoded: Any) -> _Record:
+    """A dataclass from JSON, ignoring the keys that it doesn't know."""
+    known = kind.__dataclass_fields__  # type: ignore[attr-defined]
+    values = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items() if k in known}
+    return kind(**values | decoded)

@@ -1,0 +1,70 @@
+"""The running account of a build: what went in, what came out and what was dropped."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+#: Skipped records beyond this many are counted but not listed, so that the list fits one Beam element.
+MAX_LISTED_RECORDS = 100_000
+_FILES_NAMED_IN_A_NOTE = 5
+
+
+class BadRecord(NamedTuple):
+    file: str
+    place: str  # such as "line 12"
+    cause: str
+
+
+@dataclasses.dataclass
+class Note:
+    """How many files a remark applies to, and the first few of them by name."""
+
+    count: int = 0
+    files: list[str] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass
+class Tally:
+    """Counts are named "group.name", such as "in.documents" or "dropped.empty_texts".
+
+    Tallies travel with the data, not as Beam metrics, so that a retried bundle counts once.
+    """
+
+    counts: Counter[str] = dataclasses.field(default_factory=Counter)
+    notes: dict[str, Note] = dataclasses.field(default_factory=dict)
+    bad_records: list[BadRecord] = dataclasses.field(default_factory=list)
+
+    def note(self, remark: str, file: str) -> None:
+        """Records a choice made for a file, such as "read as cp1252", for the summary."""
+        self._add_note(remark, Note(1, [file]))
+
+    def skip(self, record: BadRecord) -> None:
+        self.counts["dropped.bad_records"] += 1
+        if len(self.bad_records) < MAX_LISTED_RECORDS:
+            self.bad_records.append(record)
+
+    def add(self, other: "Tally") -> None:
+        self.counts.update(other.counts)
+        for remark, note in other.notes.items():
+            self._add_note(remark, note)
+        self.bad_records += other.bad_records[: MAX_LISTED_RECORDS - len(self.bad_records)]
+
+    def note_lines(self) -> list[str]:
+        lines = []
+        for remark, note in sorted(self.notes.items()):
+            more = note.count - len(note.files)
+            lines.append(f"{remark}: {', '.join(note.files)}" + (f" and {more:,} more" if more else ""))
+        return lines
+
+    def _add_note(self, remark: str, other: Note) -> None:
+        note = self.notes.setdefault(remark, Note())
+        note.count += other.count
+        note.files = sorted(note.files + other.files)[:_FILES_NAMED_IN_A_NOTE]
+
+
+def sum_tallies(tallies: Iterable[Tally]) -> Tally:
+    total = Tally()
+    for tally in tallies:
+        total.add(tally)
+    return total

@@ -1,0 +1,1 @@
+"""The steps from text to shards, as plain functions on arrays. Public: `maskmill.transforms.beam`."""
