@@ -1,0 +1,142 @@
+"""Beam's own options, read strictly: Beam itself passes over whatever it doesn't know."""
+
+import argparse
+import difflib
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+
+from maskmill.schemas.errors import UsageError
+
+# What Flink's job server adds to the options that Python defines. `bool` marks a flag without a value.
+FLINK_JOB_SERVER_OPTIONS: dict[str, type] = {
+    "allow_non_restored_state": bool,
+    "attached_mode": bool,
+    "auto_watermark_interval": int,
+    "checkpoint_timeout_millis": int,
+    "checkpointing_interval": int,
+    "checkpointing_mode": str,
+    "disable_metrics": bool,
+    "enable_heap_dumps": bool,
+    "enable_stable_input_drain": bool,
+    "environment_expiration_millis": int,
+    "execution_mode_for_batch": str,
+    "execution_retry_delay": int,
+    "externalized_checkpoints_enabled": bool,
+    "fail_on_checkpointing_errors": bool,
+    "faster_copy": bool,
+    "file_input_split_max_size_m_b": int,
+    "finish_bundle_before_checkpointing": bool,
+    "flink_conf_dir": str,
+    "force_slot_sharing_group": bool,
+    "force_unaligned_checkpoint_enabled": bool,
+    "job_check_interval_in_secs": int,
+    "latency_tracking_interval": int,
+    "load_balance_bundles": bool,
+    "max_bundle_size": int,
+    "max_bundle_time_mills": int,
+    "min_pause_between_checkpoints": int,
+    "num_concurrent_checkpoints": int,
+    "number_of_execution_retries": int,
+    "object_reuse": bool,
+    "operator_chaining": bool,
+    "re_iterable_group_by_key_result": bool,
+    "report_checkpoint_duration": str,
+    "retain_externalized_checkpoints_on_cancellation": bool,
+    "savepoint_path": str,
+    "shutdown_sources_after_idle_ms": int,
+    "source_static_split_threshold_mb": int,
+    "state_backend": str,
+    "state_backend_factory": str,
+    "state_backend_storage_path": str,
+    "unaligned_checkpoint_enabled": bool,
+    "use_data_stream_for_batch": bool,
+}
+
+_LOCAL_RUNNERS = {"direct", "bundlebaseddirect", "switchingdirect", "testdirect", "fnapi"}
+_RUNNER_OF_OPTION = {
+    "dataflow_endpoint": "DataflowRunner",
+    "flink_master": "FlinkRunner",
+    "job_endpoint": "FlinkRunner or PortableRunner",
+    "region": "DataflowRunner",
+    "spark_master_url": "SparkRunner",
+}
+_REFUSED = {
+    "streaming": "a build is a batch job",
+    "no_wait_until_finish": "a build waits for its job, to keep other builds out of the output folder",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message)
+
+    def add_value_provider_argument(self, *names: str, **settings: Any) -> None:
+        self.add_argument(*names, **settings)
+
+
+def _parser() -> _Parser:
+    parser = _Parser(add_help=False, allow_abbrev=False, conflict_handler="resolve")
+    for name, kind in FLINK_JOB_SERVER_OPTIONS.items():
+        if kind is bool:
+            parser.add_argument(f"--{name}", action="store_true")
+        else:
+            parser.add_argument(f"--{name}", type=kind)
+    for group in PipelineOptions.__subclasses__():
+        # The calling program's own groups are left out: they may have required options.
+        if group.__module__.startswith("apache_beam."):
+            group._add_argparse_args(parser)
+    return parser
+
+
+def given_options(arguments: Sequence[str]) -> dict[str, Any]:
+    """The options that the arguments set, by Beam's name for each. A wrong argument is a UsageError."""
+    if isinstance(arguments, str):
+        raise UsageError("Beam's options must be a list of arguments, not one string")
+    parser = _parser()
+    for action in parser._actions:
+        action.default = argparse.SUPPRESS
+    try:
+        given, unknown = parser.parse_known_args(arguments)
+    except UsageError:
+        raise
+    except (ValueError, TypeError) as error:  # some of Beam's actions parse JSON unguarded
+        raise UsageError(f"a Beam option has a malformed value: {error}") from None
+    if unknown:
+        raise UsageError(_describe_unknown(unknown[0], list(parser._option_string_actions)))
+    return vars(given)
+
+
+def _describe_unknown(argument: str, known: list[str]) -> str:
+    if not argument.startswith("-"):
+        return f"unexpected argument {argument!r}: no option before it takes a value"
+    name = argument.partition("=")[0]
+    close = difflib.get_close_matches(name.replace("-", "_").replace("_", "-", 2), known, n=1, cutoff=0.85)
+    return f"unknown option {name}" + (f"; did you mean {close[0]}?" if close else "; see --help")
+
+
+def runner_kind(runner: str | None) -> str:
+    """One name for all spellings of a runner: `flink` for Flink, FlinkRunner and the class's full name."""
+    name = (runner or "direct").rpartition(".")[2].lower().removesuffix("runner")
+    return "direct" if name in _LOCAL_RUNNERS else name
+
+
+def check_beam_options(arguments: Sequence[str]) -> None:
+    """Raises UsageError unless every argument belongs to a Beam option, in full and with a valid value."""
+    given = given_options(arguments)
+    runner = given.get("runner")
+    known = {runner_kind(name) for name in StandardOptions.KNOWN_RUNNER_NAMES}
+    if runner is not None and "." not in runner and (not runner or runner_kind(runner) not in known):
+        raise UsageError(f"unknown --runner {runner!r}; use DirectRunner, FlinkRunner or DataflowRunner")
+    for name, reason in _REFUSED.items():
+        if given.get(name):
+            raise UsageError(f"--{name} can't be used: {reason}")
+    for name, needed in _RUNNER_OF_OPTION.items():
+        if name in given and runner is None:
+            raise UsageError(f"--{name} is for a cluster, but no runner is named; add --runner {needed}")
+
+
+def is_local(arguments: Sequence[str]) -> bool:
+    """Whether the arguments ask for no runner, or for the DirectRunner in any of its spellings."""
+    return runner_kind(given_options(arguments).get("runner")) == "direct"

@@ -1,0 +1,74 @@
+"""From a runner's report of a failed job, often hundreds of lines of Java and Python, to one line."""
+
+import contextlib
+import logging
+import re
+import tempfile
+from collections.abc import Iterator
+
+from maskmill.schemas import errors
+from maskmill.schemas.errors import MaskmillError
+
+_OUR_ERROR = re.compile(r"\bmaskmill\.schemas\.errors\.(DataError|UsageError|MaskmillError): (.+)")
+_ANY_ERROR = re.compile(r"^(?:Caused by: )?(?:[\w$]+\.)*([A-Z]\w*(?:Error|Exception)\b(?::.*)?)$", re.M)
+_STEP = re.compile(r" \[while running '.*")
+_GRPC_DETAILS = re.compile(r'^\s*details = "(.+)', re.M)
+_NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '[\w.]+'")
+_LONGEST_CAUSE = 400
+
+# The portable runners log a job's messages to the root logger.
+_RUNNER_LOGGERS = (
+    "",
+    "apache_beam.runners.dataflow.dataflow_runner",
+    "apache_beam.runners.dataflow.internal.apiclient",
+    "apache_beam.runners.portability.stager",
+)
+
+
+@contextlib.contextmanager
+def collected_errors() -> Iterator[list[str]]:
+    """Gathers the errors that the runners log, in place of printing them. Their warnings still show."""
+    collected: list[str] = []
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        if "apache_beam" not in record.pathname:
+            return True
+        if record.levelno >= logging.ERROR:
+            collected.append(record.getMessage())
+            return False
+        # Beam warns that any wheel may not suit the workers. Ours is pure Python.
+        return not re.match(r'The \.whl package ".*maskmill-[^/]*-none-any\.whl"', record.getMessage())
+
+    with contextlib.ExitStack() as stack:
+        for logger in map(logging.getLogger, _RUNNER_LOGGERS):
+            logger.addFilter(is_shown)
+            stack.callback(logger.removeFilter, is_shown)
+        yield collected
+
+
+def job_error(failure: Exception, logged: list[str]) -> MaskmillError:
+    """The error that a worker raised, if it is one of ours. Else the root cause, and a file with the rest."""
+    report = "\n".join([*logged, f"{type(failure).__name__}: {failure}"])
+    if ours := _OUR_ERROR.findall(report):
+        kind, message = ours[-1]
+        error: MaskmillError = getattr(errors, kind)(_STEP.sub("", message).strip())
+        return error
+    message = f"the job failed: {_cause(failure)}"
+    with (
+        contextlib.suppress(OSError),
+        tempfile.NamedTemporaryFile(
+            "w", prefix="maskmill-job-", suffix=".log", errors="replace", delete=False
+        ) as file,
+    ):
+        file.write(report + "\n")
+        message += f" (the runner's full report is in {file.name})"
+    return MaskmillError(message)
+
+
+def _cause(failure: Exception) -> str:
+    text = str(failure).strip()
+    if missing := _NO_MODULE.search(text):
+        return f"{missing[0]} on a worker; install maskmill and its dependencies where the workers run"
+    causes = _GRPC_DETAILS.findall(text) or _ANY_ERROR.findall(text) or [text or type(failure).__name__]
+    cause = " ".join(_STEP.sub("", causes[-1]).removesuffix('"').split())
+    return cause if len(cause) <= _LONGEST_CAUSE else cause[:_LONGEST_CAUSE] + "..."
