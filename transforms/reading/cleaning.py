@@ -1,0 +1,115 @@
+"""The one form of a document: valid UTF-8, with line feeds as line ends and no whitespace at its edges."""
+
+import re
+from array import array
+from collections.abc import Iterable
+
+import pyarrow as pa
+
+from maskmill.schemas.tally import Tally
+
+SURROGATES_REPLACED = "in.lone_surrogates_replaced"
+
+#: What `str.strip` removes and `bytes.strip` leaves.
+_RARE_SPACES = tuple(
+    chr(code).encode()
+    for code in (
+        *range(0x1C, 0x20),
+        0x85,
+        0xA0,
+        0x1680,
+        *range(0x2000, 0x200B),
+        0x2028,
+        0x2029,
+        0x202F,
+        0x205F,
+        0x3000,
+    )
+)
+_FIRST_BYTES = frozenset(space[0] for space in _RARE_SPACES)
+_LAST_BYTES = frozenset(space[-1] for space in _RARE_SPACES)
+#: A pattern for any run of whitespace within a line.
+SPACES = rb"(?:[ \t\v\f\x1c-\x1f]++|\xc2[\x85\xa0]|\xe1\x9a\x80|\xe2\x80[\x80-\x8a\xa8\xa9\xaf]|\xe2\x81\x9f|\xe3\x80\x80)*+"
+
+_EDGE_BYTES = 4096
+_ENCODED_SURROGATES = re.compile(rb"\xed(?:[\xa0-\xaf][\x80-\xbf]\xed[\xb0-\xbf]|[\xa0-\xbf])[\x80-\xbf]")
+
+
+def normalise(text: str | None, tally: Tally) -> bytes | None:
+    """One text as a document, or None, counted in `tally`, if nothing is left of it."""
+    if text is None:
+        tally.counts["dropped.null_texts"] += 1
+        return None
+    try:
+        data = text.encode()
+    except UnicodeEncodeError:
+        data = repair_surrogates(text.encode(errors="surrogatepass"), tally)
+    documents = clean([data], tally)
+    return documents[0] if documents else None
+
+
+def clean(texts: list[bytes], tally: Tally) -> list[bytes]:
+    """The documents among some valid UTF-8 texts. Empty ones are counted."""
+    documents = stripped([unify_line_ends(text) if 13 in text else text for text in texts])
+    if len(documents) < len(texts):
+        tally.counts["dropped.empty_texts"] += len(texts) - len(documents)
+    return documents
+
+
+def unify_line_ends(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+
+
+def stripped(texts: Iterable[bytes]) -> list[bytes]:
+    """Strips UTF-8 texts as `str.strip` would, without decoding them, and leaves out the empty ones."""
+    documents = [
+        _strip_rare(text) if text[0] in _FIRST_BYTES or text[-1] in _LAST_BYTES else text
+        for text in map(bytes.strip, texts)
+        if text
+    ]
+    return documents if all(documents) else list(filter(None, documents))
+
+
+def _strip_rare(text: bytes) -> bytes:
+    if not (text.startswith(_RARE_SPACES) or text.endswith(_RARE_SPACES)):
+        return text
+    # Only the edges are decoded: as a str, a large document can take four times its size.
+    start, end = 0, len(text)
+    while start < end:
+        edge = text[start : start + _EDGE_BYTES].decode(errors="surrogateescape")
+        if not (spaces := edge[: len(edge) - len(edge.lstrip())]):
+            break
+        start += len(spaces.encode())
+    while start < end:
+        edge = text[max(start, end - _EDGE_BYTES) : end].decode(errors="surrogateescape")
+        if not (spaces := edge[len(edge.rstrip()) :]):
+            break
+        end -= len(spaces.encode())
+    return text[start:end]
+
+
+def is_utf8(data: bytes) -> bool:
+    if data.isascii():
+        return True
+    try:
+        if len(data) < 4096:
+            data.decode()
+        else:  # Arrow's check builds no string, and is many times faster
+            buffers = [None, pa.py_buffer(array("q", [0, len(data)])), pa.py_buffer(data)]
+            pa.Array.from_buffers(pa.large_string(), 1, buffers).validate(full=True)
+    except (UnicodeDecodeError, pa.ArrowInvalid):
+        return False
+    return True
+
+
+def repair_surrogates(data: bytes, tally: Tally) -> bytes:
+    """Joins surrogates that were encoded as if they were characters, and puts U+FFFD for lone ones."""
+
+    def repaired(match: re.Match[bytes]) -> bytes:
+        if len(match[0]) == 3:
+            tally.counts[SURROGATES_REPLACED] += 1
+            return "\ufffd".encode()
+        halves = match[0].decode(errors="surrogatepass")
+        return halves.encode("utf-16", "surrogatepass").decode("utf-16").encode()
+
+    return _ENCODED_SURROGATES.sub(repaired, data)

@@ -1,0 +1,220 @@
+"""The text of JSON records. The parser steps over the other fields without building their values."""
+
+import functools
+import operator
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from maskmill.transforms.reading import fields, limits
+from maskmill.transforms.reading.cleaning import SURROGATES_REPLACED, clean
+from maskmill.transforms.reading.decoding import flaw
+from maskmill.transforms.reading.source import Source
+
+Path = tuple[str, ...]
+
+_SAMPLED_RECORDS = 100
+_SAMPLED_DEPTH = 8
+#: A longer string is decoded in pieces: as a str it can take four times its size.
+_PIECE_BYTES = 4 << 20
+_MAX_FIELDS = 1_000_000
+
+_FAILURES = (msgspec.DecodeError, RecursionError, UnicodeError)
+_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_string = msgspec.json.Decoder(str).decode
+_raw = msgspec.json.Decoder(Raw).decode
+_KINDS = {b"{": "an object", b"[": "a list", b"t": "true", b"f": "false", b"n": "null", b'"': "a string"}
+
+# Python's own writer emits both of these, and JSON allows neither.
+_NOT_A_NUMBER = re.compile(rb'((?:[^"NI-]++|"(?:[^"\\]++|\\.)*+"?|-(?!Infinity))*+)(?:NaN|-?Infinity)')
+_SURROGATE = re.compile(
+    rb"\\(?:\\|u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|(u[dD][89a-fA-F][0-9a-fA-F]{2}))"
+)
+_REPLACEMENT = rb"\uFfFd"  # spelled as no writer does, so that those in the text field can be counted
+#: A place in a string that is within no character, escape or surrogate pair.
+_SAFE_CUT = re.compile(rb"(?<=[^\\]{6})[^\x80-\xbf]|(?<!\\)\\(?!u[dD][c-fC-F])")
+
+
+class TextPicker:
+    """Takes the text out of records, from the field that a file's first records show."""
+
+    def __init__(self, source: Source, first_records: Sequence[bytes]) -> None:
+        self._source = source
+        self._path = _choose_path(source, first_records)
+        self._decode, self._text_of = _fast_parser(self._path)
+
+    def documents(
+        self, records: list[bytes], line_of: Callable[[int], int], *, is_sound: bool
+    ) -> list[bytes]:
+        """The documents in some records. `line_of` gives the line at which a record begins."""
+        if is_sound and max(map(len, records), default=0) <= _PIECE_BYTES:
+            try:
+                texts = list(map(str.encode, map(self._text_of, map(self._decode, records))))
+                return clean(texts, self._source.tally)
+            except _FAILURES:
+                pass
+        texts = []
+        for index, record in enumerate(records):
+            if len(record) > limits.MAX_RECORD_BYTES:
+                raise self._source.too_large(line_of(index))
+            try:
+                if not is_sound and (cause := flaw(record)):
+                    raise _BrokenRecord(cause)
+                if (text := self._text(record)) is not None:
+                    texts.append(text)
+            except _BrokenRecord as broken:
+                self._source.reject(line_of(index), str(broken))
+        return clean(texts, self._source.tally)
+
+    def _text(self, record: bytes) -> bytes | None:
+        if len(record) <= _PIECE_BYTES:
+            if not record.strip():
+                return None
+            try:
+                return self._text_of(self._decode(record)).encode()
+            except _FAILURES:
+                pass
+        elif record.isspace():
+            return None
+        value = self._find(_parsed(record))
+        if _first_byte(value) == b"n":
+            self._source.tally.counts["dropped.null_texts"] += 1
+            return None
+        if _first_byte(value) != b'"':
+            raise _BrokenRecord(f"the field {'.'.join(self._path)!r} is {_kind(value)}, not a string")
+        pieces = []
+        for piece in _string_pieces(memoryview(value)[1:-1]):
+            if replaced := piece.count(_REPLACEMENT):
+                self._source.tally.counts[SURROGATES_REPLACED] += replaced
+            pieces.append(_string(piece).encode())
+        return b"".join(pieces)
+
+    def _find(self, value: Raw) -> Raw:
+        if not self._path and _first_byte(value) not in b'"n':
+            raise _BrokenRecord(f"the record is {_kind(value)}, not a string like the first ones")
+        for name in self._path:
+            if _first_byte(value) == b"n":
+                break
+            if _first_byte(value) != b"{":
+                raise _BrokenRecord(f"{_kind(value)} stands where an object with the field {name!r} should")
+            members = _members(value)
+            names = list(members)
+            found = fields.matching(names, name)
+            if len(found) != 1:
+                raise _BrokenRecord(
+                    f"the record has no field {name!r} (it has {fields.listed(names) or 'none'})"
+                )
+            value = members[names[found[0]]]
+        return value
+
+
+class _BrokenRecord(Exception):
+    pass
+
+
+@functools.lru_cache(maxsize=64)
+def _fast_parser(path: Path) -> tuple[Callable[[bytes], Any], Callable[[Any], str]]:
+    """Parses a record that has a string at `path`, and fails on any other."""
+    shape: Any = str
+    try:
+        for name in reversed(path):
+            shape = msgspec.defstruct("Record", [("value", shape)], rename={"value": name}, gc=False)
+    except ValueError:  # a name with a quote or a control code in it
+
+        def unavailable(_record: bytes) -> None:
+            raise msgspec.DecodeError
+
+        return unavailable, str
+    return msgspec.json.Decoder(shape).decode, operator.attrgetter(
+        ".".join(["value"] * len(path))
+    ) if path else str
+
+
+def _parsed(record: bytes) -> Raw:
+    """The record as valid JSON, mended if it has only the faults that common writers leave."""
+    if len(record) > _PIECE_BYTES and record.count(b'":') > _MAX_FIELDS:
+        record = record.strip()
+    try:
+        try:
+            return _raw(record)
+        except msgspec.DecodeError:
+            return _raw(_mended(record))
+    except RecursionError:
+        raise _BrokenRecord(
+            f"the record is nested deeper than the limit of {limits.SAFE_JSON_DEPTH} levels"
+        ) from None
+    except msgspec.DecodeError as error:
+        detail = (
+            str(error)
+            .removeprefix("JSON is malformed: ")
+            .replace("Input data was truncated", "it ends early")
+        )
+        raise _BrokenRecord(f"not valid JSON: {detail}") from None
+
+
+def _mended(record: bytes) -> bytes:
+    record = record.removeprefix(b"\xef\xbb\xbf")  # left by joining files
+    if b"\\ud" in record or b"\\uD" in record:
+        record = _SURROGATE.sub(lambda match: _REPLACEMENT if match[1] else match[0], record)
+    if b"NaN" not in record and b"Infinity" not in record:
+        return record
+    mended, at = bytearray(), 0
+    while match := _NOT_A_NUMBER.match(record, at):
+        mended += match[1] + (b"null" if match[0].endswith(b"NaN") else b"0")
+        at = match.end()
+    return bytes(mended + record[at:])
+
+
+def _string_pieces(content: memoryview) -> Iterator[bytes]:
+    """The content of a JSON string, as several shorter JSON strings."""
+    start = 0
+    while start < len(content):
+        cut = _SAFE_CUT.search(content, start + _PIECE_BYTES)
+        end = cut.start() if cut else len(content)
+        yield b'"%b"' % content[start:end]
+        start = end
+
+
+def _first_byte(value: Raw) -> bytes:
+    return bytes(memoryview(value)[:1])
+
+
+def _kind(value: Raw) -> str:
+    return _KINDS.get(_first_byte(value), "a number")
+
+
+def _choose_path(source: Source, records: Sequence[bytes]) -> Path:
+    """The names that lead to the text; none where the records are themselves strings."""
+    usual = tuple(fields.wanted_field(source).split("."))
+    decode = _fast_parser(usual)[0]
+    strings: dict[Path, list[str]] = {}  # some values of each field
+    for record in records[:_SAMPLED_RECORDS]:
+        try:
+            decode(record)
+            return usual
+        except _FAILURES:
+            pass
+        try:
+            _collect(_parsed(record), (), strings)
+        except (_BrokenRecord, *_FAILURES):
+            continue
+    if strings.pop((), None) and not strings:
+        return ()
+    if not strings:
+        return usual
+    paths = list(strings)
+    has_words = [any(map(fields.is_text, strings[path])) for path in paths]
+    holds_text = has_words if any(has_words) else [bool(strings[path]) for path in paths]
+    names = [".".join(path) for path in paths]
+    return paths[fields.choose_field(source, names, holds_text.__getitem__, kind="field")]
+
+
+def _collect(value: Raw, path: Path, strings: dict[Path, list[str]]) -> None:
+    if _first_byte(value) == b"{" and len(path) < _SAMPLED_DEPTH:
+        for name, member in _members(value).items():
+            _collect(member, (*path, name), strings)
+    else:
+        strings.setdefault(path, []).extend([_string(value)] if _first_byte(value) == b'"' else [])

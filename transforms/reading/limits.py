@@ -1,0 +1,17 @@
+"""The sizes that reading works in, and those past which it refuses a file (docs/input.md)."""
+
+#: How much of a file's start decides its format, encoding, text field and document mode.
+HEAD_BYTES = 1 << 20
+#: Bytes handled at a time. Small enough that each pass over them finds them in the cache.
+CHUNK_BYTES = 256 << 10
+BATCH_BYTES = 1 << 20
+
+#: text8 is 100 MB on one line. A record at this limit can still be read in under 2 GB.
+MAX_RECORD_BYTES = 256 << 20
+#: The JSON parser stops at Python's recursion limit, which leaves at least this many levels.
+SAFE_JSON_DEPTH = 500
+MAX_COLUMNS = 20_000
+
+#: An archive is refused once it passes both. Text compresses 3 to 10 times.
+MAX_EXPANSION = 200
+MAX_EXPANDED_BYTES = 1 << 30

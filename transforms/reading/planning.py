@@ -1,0 +1,92 @@
+"""Cutting files into splits that workers can read apart."""
+
+import concurrent.futures
+import contextlib
+import itertools
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from maskmill.schemas import storage
+from maskmill.schemas.config import Config
+from maskmill.schemas.errors import DataError
+from maskmill.schemas.storage import Entry
+from maskmill.schemas.tally import Tally
+from maskmill.transforms.reading import charsets, columnar, compression, formats
+from maskmill.transforms.reading.cleaning import unify_line_ends
+from maskmill.transforms.reading.source import Source, Split
+
+_PEEKED_BYTES = 4096
+_REMOTE_LOOKUPS = 32
+
+
+def plan_splits(files: Sequence[Entry], config: Config, *, split_bytes: int) -> list[Split]:
+    """Splits of about `split_bytes` that together cover the files.
+
+    Only the balance of work rests on this. Should a file prove impossible to cut once a worker has seen
+    more of it, its first split reads it all and the others yield nothing.
+    """
+
+    def starts_of(file: Entry) -> list[int]:
+        return _starts(file, config, split_bytes)
+
+    large = [
+        f for f in files if f.size > split_bytes and not f.location.lower().endswith(compression.SUFFIXES)
+    ]
+    if any(storage.is_remote(file.location) for file in large):
+        with concurrent.futures.ThreadPoolExecutor(_REMOTE_LOOKUPS) as pool:
+            starts = dict(zip(large, pool.map(starts_of, large), strict=True))
+    else:
+        starts = {file: starts_of(file) for file in large}
+    return [
+        _split(file, start, end)
+        for file in files
+        for start, end in itertools.pairwise([*starts.get(file, [0]), file.size])
+    ]
+
+
+def _split(file: Entry, start: int, end: int) -> Split:
+    return Split(
+        location=file.location,
+        start=start,
+        stored_bytes=end - start,
+        file_size=file.size,
+        modified_ns=file.modified_ns,
+    )
+
+
+def _starts(file: Entry, config: Config, split_bytes: int) -> list[int]:
+    # A file that can't be read is left whole, for its reader to say why.
+    with (
+        contextlib.suppress(OSError, DataError, ValueError, pa.ArrowException),
+        contextlib.closing(Source(_split(file, 0, file.size), config, Tally())) as source,
+    ):
+        head = source.read(0, _PEEKED_BYTES)
+        if formats.container_format(head) == "parquet":
+            return _parquet_starts(source, split_bytes)
+        if _looks_splittable(file.location, head, config):
+            count = -(-file.size // split_bytes)
+            return [file.size * index // count for index in range(count)]
+    return [0]
+
+
+def _parquet_starts(source: Source, split_bytes: int) -> list[int]:
+    from pyarrow import parquet
+
+    starts = [0]
+    for start in columnar.row_group_starts(parquet.read_metadata(source.file), source.split.file_size):
+        if start - starts[-1] >= split_bytes:
+            starts.append(start)
+    return starts
+
+
+def _looks_splittable(location: str, head: bytes, config: Config) -> bool:
+    if config.encoding == "auto":  # each split would have to search the file for the same evidence
+        return False
+    if compression.compression_of(head) or formats.container_format(head) or b"\0" in head:
+        return False
+    marked, length = charsets.marked_encoding(head)
+    if not charsets.is_splittable(marked or charsets.canonical(config.encoding or "utf-8")):
+        return False
+    name = formats.text_format(location, unify_line_ends(head[length:]), config)
+    return name in ("jsonl", "wikitext", "wikiextractor") or (name == "text" and config.documents != "file")
