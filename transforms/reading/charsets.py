@@ -17,6 +17,19 @@ _MARKS = (
 _SPLITTABLE = re.compile(
     r"utf-8|ascii|iso8859|cp125|cp(437|85\d|866|874|932|949|950)$|koi8|mac-|gb|big5|shift_jis|euc"
 )
+_SUPERSETS = {
+    "iso8859-1": "cp1252",
+    "iso8859-9": "cp1254",
+    "tis-620": "cp874",
+    "gb2312": "gb18030",
+    "gbk": "gb18030",
+    "shift_jis": "cp932",
+    "euc_kr": "cp949",
+    "big5": "cp950",
+}
+_WESTERN_SIGNS = dict.fromkeys(map(ord, "‘’“”–—…•€£°©®™\xa0"), " ")
+_WESTERN_ACCENTS = re.compile(r"(?<![^\0-\x7f])(?:[ß-ïñ-öø-ü]{1,2}|\b[ÀÄÅÇÉÖØÜ](?=[a-z]))(?![^\0-\x7f])")
+_FEW_ACCENTS = 12
 _SAMPLE_BYTES = 64 << 10
 _NOT_ASCII = re.compile(rb"[\x80-\xff]")
 _UTF8_CHARACTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
@@ -53,10 +66,11 @@ def unmarked_wide_encoding(head: bytes) -> str | None:
     return best
 
 
-def utf8_evidence(data: bytes) -> tuple[int, int]:
-    """How many bytes beyond ASCII form UTF-8 characters, and how many don't."""
-    rest = _UTF8_CHARACTER.sub(b"", data)
-    return len(data) - len(rest), len(rest) - len(rest.decode("ascii", "ignore"))
+def looks_like_utf8(data: bytes) -> bool:
+    """Whether most bytes beyond ASCII form UTF-8 characters. In other encodings few do, by chance."""
+    sample = telling_sample([data])
+    rest = _UTF8_CHARACTER.sub(b"", sample)
+    return len(sample) - len(rest) > 3 * (len(rest) - len(rest.decode("ascii", "ignore")))
 
 
 def telling_sample(blocks: Iterable[bytes]) -> bytes:
@@ -68,8 +82,7 @@ def telling_sample(blocks: Iterable[bytes]) -> bytes:
             near = max(at, match.start() - 200)
             start = max(near, block.rfind(b"\n", near, match.start()) + 1)
             limit = match.start() + _SAMPLE_BYTES
-            at = block.find(b"\n", match.start(), limit) + 1 or block.rfind(b" ", match.start(), limit) + 1
-            at = len(block) if limit >= len(block) and block[at - 1] != 10 else at or limit
+            at = block.find(b"\n", match.start(), limit) + 1 or min(limit, len(block))
             sample += block[start:at]
             if len(sample) >= _SAMPLE_BYTES:
                 return bytes(sample)
@@ -78,13 +91,30 @@ def telling_sample(blocks: Iterable[bytes]) -> bytes:
 
 def guess_encoding(sample: bytes) -> str | None:
     """The likely encoding of a `telling_sample`. It is "utf-8" for damaged UTF-8 too."""
-    if is_utf8(sample):
+    if is_utf8(sample) or looks_like_utf8(sample):
         return "utf-8"
-    fitting, stray = utf8_evidence(sample)
-    if fitting > 3 * stray:
-        return "utf-8"
-    return _guess_legacy(sample)
+    if _is_plainly_western(sample):
+        return "cp1252"
+    import chardet
+
+    guess = chardet.detect(sample)["encoding"]
+    # The supersets come first: the rest of the file may well use their further characters.
+    for name in (_SUPERSETS.get(canonical(guess)), canonical(guess)) if guess else ():
+        if name and _decodes(sample, name):
+            return name
+    return None
 
 
-def _guess_legacy(sample: bytes) -> str | None:
-    return "cp1252"
+def _is_plainly_western(sample: bytes) -> bool:
+    """A detector has little to go by in punctuation or a few accents, and then cp1252 is the safest bet."""
+    rest = sample.decode("cp1252", "replace").translate(_WESTERN_SIGNS)
+    accents = len(rest) - len(rest.encode("ascii", "ignore"))
+    return accents <= _FEW_ACCENTS and _WESTERN_ACCENTS.sub("", rest).isascii()
+
+
+def _decodes(sample: bytes, encoding: str) -> bool:
+    try:
+        codecs.getincrementaldecoder(encoding)().decode(sample)
+    except UnicodeError:
+        return False
+    return True

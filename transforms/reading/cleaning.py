@@ -29,7 +29,7 @@ _RARE_SPACES = tuple(
 _FIRST_BYTES = frozenset(space[0] for space in _RARE_SPACES)
 _LAST_BYTES = frozenset(space[-1] for space in _RARE_SPACES)
 #: A pattern for any run of whitespace within a line.
-SPACES = rb"(?:[ \t\v\f\x1c-\x1f]++|\xc2[\x85\xa0]|\xe1\x9a\x80|\xe2\x80[\x80-\x8a\xa8\xa9\xaf]|\xe2\x81\x9f|\xe3\x80\x80)*+"
+SPACES = rb"(?:[ \t\v\f]++|%b)*+" % b"|".join(map(re.escape, _RARE_SPACES))
 
 _EDGE_BYTES = 4096
 _ENCODED_SURROGATES = re.compile(rb"\xed(?:[\xa0-\xaf][\x80-\xbf]\xed[\xb0-\xbf]|[\xa0-\xbf])[\x80-\xbf]")

@@ -61,7 +61,7 @@ def _refuse_if_endless(source: Source, compression: str) -> None:
         total += len(piece)
         if total > max(limits.MAX_EXPANSION * position, limits.MAX_EXPANDED_BYTES):
             raise source.error(
-                f"expands over {limits.MAX_EXPANSION} times, to more than {limits.MAX_EXPANDED_BYTES >> 20} MiB, "
+                f"expands over {limits.MAX_EXPANSION} times and past {limits.MAX_EXPANDED_BYTES >> 20} MiB, "
                 "which is the limit for an archive; if it really is text, decompress it first"
             )
 
@@ -84,12 +84,13 @@ def _pieces(source: Source, compression: str) -> Iterator[tuple[bytes, int]]:
                     raise
                 except Exception as error:  # each library has errors of its own
                     raise source.error(
-                        f"the {compression} data is damaged before byte {position} ({error}); fetch the file again"
+                        f"the {compression} data is damaged before byte {position} ({error}); "
+                        "fetch the file again"
                     ) from None
                 if piece:
                     yield piece, position
                 if member.eof:
-                    member, data = None, member.unused_data
+                    data, member = member.unused_data, None
                 elif member.needs_input and len(piece) < limits.CHUNK_BYTES:
                     break
                 else:

@@ -31,8 +31,13 @@ def flaw(record: bytes) -> str | None:
     return _HOLE_CAUSE if _HOLE in record else None
 
 
-def line_blocks(source: Source, chunks: Iterable[bytes], *, encoding: str, offset: int) -> Iterator[Block]:
-    """Blocks of whole lines, from chunks that begin `offset` bytes into the file's content."""
+def line_blocks(
+    source: Source, chunks: Iterable[bytes], *, encoding: str, offset: int, cut_at_commas: bool
+) -> Iterator[Block]:
+    """Blocks of whole lines, from chunks that begin `offset` bytes into the file's content.
+
+    With `cut_at_commas` a block may end after a comma too, for a JSON array that is all on one line.
+    """
     if encoding != "utf-8":
         chunks = _transcoded(source, chunks, encoding, offset)
     pending = io.BytesIO()
@@ -40,6 +45,8 @@ def line_blocks(source: Source, chunks: Iterable[bytes], *, encoding: str, offse
     for chunk in itertools.chain(filter(None, chunks), [b""]):
         # A carriage return at the very end may be half of a CRLF.
         cut = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
+        if cut_at_commas and not cut:
+            cut = chunk.rfind(b",") + 1
         if chunk and not cut:
             pending.write(chunk)
             if pending.tell() > limits.MAX_RECORD_BYTES + 1:

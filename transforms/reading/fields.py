@@ -50,7 +50,7 @@ def choose_field(
             advice = (
                 f"choose one of {listed(names[i] for i in found)} with --text-field"
                 if found
-                else f"no other holds text (it has {listed(names) or 'none'}), so check --format and the inputs"
+                else f"none of its {kind}s ({listed(names)}) holds text, so check --format and the inputs"
             )
             raise source.error(f"has no {kind} {wanted!r}; {advice}")
         source.note(f"text taken from {names[found[0]]!r}, the only text {kind}")

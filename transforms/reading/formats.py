@@ -4,6 +4,8 @@ import re
 
 from maskmill.schemas.config import Config
 from maskmill.transforms.reading import compression
+from maskmill.transforms.reading.csv_layout import looks_like_table
+from maskmill.transforms.reading.fields import DEFAULT_FIELD
 
 _BY_SUFFIX = {
     "jsonl": "jsonl",
@@ -137,6 +139,8 @@ def text_format(location: str, text: bytes, config: Config) -> str:
         return "wikiextractor"
     if config.documents is None and _WIKITEXT.match(start):
         return "wikitext"
+    if config.documents is None and looks_like_table(text, config.text_field or DEFAULT_FIELD):
+        return "csv"
     return "text"
 
 
@@ -145,7 +149,7 @@ def _json_layout(start: bytes) -> str:
     first, _, rest = start.partition(b"\n")
     first = first.rstrip()
     if first.startswith(b"["):
-        is_broken_record = first.endswith(b"]") and rest.lstrip().startswith(b"{")
+        is_broken_record = first.endswith(b"]") and rest.lstrip().startswith((b"{", b'["'))
         return "jsonl" if is_broken_record else "json"
     if first.startswith(b"{") and not first.endswith(b"}") and rest:
         is_indented = first == b"{" or rest.lstrip().startswith((b'"', b"}"))

@@ -1,10 +1,11 @@
 """The text of JSON records. The parser steps over the other fields without building their values."""
 
+import contextlib
 import functools
 import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from msgspec import Raw
@@ -16,7 +17,7 @@ from maskmill.transforms.reading.source import Source
 
 Path = tuple[str, ...]
 
-_SAMPLED_RECORDS = 100
+SAMPLED_RECORDS = 100
 _SAMPLED_DEPTH = 8
 #: A longer string is decoded in pieces: as a str it can take four times its size.
 _PIECE_BYTES = 4 << 20
@@ -47,9 +48,9 @@ class TextPicker:
         self._decode, self._text_of = _fast_parser(self._path)
 
     def documents(
-        self, records: list[bytes], line_of: Callable[[int], int], *, is_sound: bool
+        self, records: list[bytes], place_of: Callable[[int], int | str], *, is_sound: bool
     ) -> list[bytes]:
-        """The documents in some records. `line_of` gives the line at which a record begins."""
+        """The documents in some records. `place_of` gives where a record begins."""
         if is_sound and max(map(len, records), default=0) <= _PIECE_BYTES:
             try:
                 texts = list(map(str.encode, map(self._text_of, map(self._decode, records))))
@@ -59,14 +60,17 @@ class TextPicker:
         texts = []
         for index, record in enumerate(records):
             if len(record) > limits.MAX_RECORD_BYTES:
-                raise self._source.too_large(line_of(index))
+                raise self._source.too_large(place_of(index))
             try:
                 if not is_sound and (cause := flaw(record)):
                     raise _BrokenRecord(cause)
                 if (text := self._text(record)) is not None:
                     texts.append(text)
             except _BrokenRecord as broken:
-                self._source.reject(line_of(index), str(broken))
+                self._source.reject(place_of(index), str(broken))
+            except RecursionError:
+                cause = f"the record is nested deeper than the limit of {limits.SAFE_JSON_DEPTH} levels"
+                self._source.reject(place_of(index), cause)
         return clean(texts, self._source.tally)
 
     def _text(self, record: bytes) -> bytes | None:
@@ -74,7 +78,7 @@ class TextPicker:
             if not record.strip():
                 return None
             try:
-                return self._text_of(self._decode(record)).encode()
+                return str.encode(self._text_of(self._decode(record)))
             except _FAILURES:
                 pass
         elif record.isspace():
@@ -95,6 +99,12 @@ class TextPicker:
     def _find(self, value: Raw) -> Raw:
         if not self._path and _first_byte(value) not in b'"n':
             raise _BrokenRecord(f"the record is {_kind(value)}, not a string like the first ones")
+        if self._path:
+            decode, value_of = _fast_parser(self._path, Raw)
+            with contextlib.suppress(*_FAILURES):
+                return cast(Raw, value_of(decode(value)))
+        if len(value) > _PIECE_BYTES and bytes(value).count(b":") > _MAX_FIELDS:  # too many to list
+            raise _BrokenRecord(f"the record has no field {'.'.join(self._path)!r}")
         for name in self._path:
             if _first_byte(value) == b"n":
                 break
@@ -116,15 +126,15 @@ class _BrokenRecord(Exception):
 
 
 @functools.lru_cache(maxsize=64)
-def _fast_parser(path: Path) -> tuple[Callable[[bytes], Any], Callable[[Any], str]]:
-    """Parses a record that has a string at `path`, and fails on any other."""
-    shape: Any = str
+def _fast_parser(path: Path, leaf: type = str) -> tuple[Callable[[bytes | Raw], Any], Callable[[Any], Any]]:
+    """A parser that fails unless a record has a `leaf` at `path`, and the way from its result to that."""
+    shape: Any = leaf
     try:
         for name in reversed(path):
             shape = msgspec.defstruct("Record", [("value", shape)], rename={"value": name}, gc=False)
     except ValueError:  # a name with a quote or a control code in it
 
-        def unavailable(_record: bytes) -> None:
+        def unavailable(_record: bytes | Raw) -> None:
             raise msgspec.DecodeError
 
         return unavailable, str
@@ -135,17 +145,11 @@ def _fast_parser(path: Path) -> tuple[Callable[[bytes], Any], Callable[[Any], st
 
 def _parsed(record: bytes) -> Raw:
     """The record as valid JSON, mended if it has only the faults that common writers leave."""
-    if len(record) > _PIECE_BYTES and record.count(b'":') > _MAX_FIELDS:
-        record = record.strip()
     try:
         try:
             return _raw(record)
         except msgspec.DecodeError:
             return _raw(_mended(record))
-    except RecursionError:
-        raise _BrokenRecord(
-            f"the record is nested deeper than the limit of {limits.SAFE_JSON_DEPTH} levels"
-        ) from None
     except msgspec.DecodeError as error:
         detail = (
             str(error)
@@ -174,7 +178,7 @@ def _string_pieces(content: memoryview) -> Iterator[bytes]:
     while start < len(content):
         cut = _SAFE_CUT.search(content, start + _PIECE_BYTES)
         end = cut.start() if cut else len(content)
-        yield b'"%b"' % content[start:end]
+        yield b"".join((b'"', content[start:end], b'"'))
         start = end
 
 
@@ -191,7 +195,7 @@ def _choose_path(source: Source, records: Sequence[bytes]) -> Path:
     usual = tuple(fields.wanted_field(source).split("."))
     decode = _fast_parser(usual)[0]
     strings: dict[Path, list[str]] = {}  # some values of each field
-    for record in records[:_SAMPLED_RECORDS]:
+    for record in records[:SAMPLED_RECORDS]:
         try:
             decode(record)
             return usual
@@ -203,7 +207,7 @@ def _choose_path(source: Source, records: Sequence[bytes]) -> Path:
             continue
     if strings.pop((), None) and not strings:
         return ()
-    if not strings:
+    if not strings or any(path[: len(usual)] == usual for path in strings):
         return usual
     paths = list(strings)
     has_words = [any(map(fields.is_text, strings[path])) for path in paths]
@@ -216,5 +220,9 @@ def _collect(value: Raw, path: Path, strings: dict[Path, list[str]]) -> None:
     if _first_byte(value) == b"{" and len(path) < _SAMPLED_DEPTH:
         for name, member in _members(value).items():
             _collect(member, (*path, name), strings)
+    elif _first_byte(value) == b'"':
+        strings.setdefault(path, []).append(_string(value))
     else:
-        strings.setdefault(path, []).extend([_string(value)] if _first_byte(value) == b'"' else [])
+        # A list of strings can't be the text, but it casts doubt on any other field's being so.
+        has_strings = _first_byte(value) == b"[" and path and b'"' in bytes(value)
+        strings.setdefault(path, []).extend(["a list"] if has_strings else [])

@@ -9,20 +9,21 @@ from maskmill.transforms.reading.decoding import Block, flaw, record_blocks
 from maskmill.transforms.reading.source import Source
 
 _BLANK_LINE = re.compile(rb"\n(?=[\t-\x20\xc2\xe1-\xe3])%b\n" % SPACES)
-_TITLE = rb" ?= [^=\r\n][^\r\n]{0,1000} =[ \t]{0,16}"
-_BEFORE_TITLE = re.compile(rb"\n(?=%b(?:\n|\Z))" % _TITLE)
-_DOC_TAG = rb"<doc(?: [^\r\n]{0,2000})?>[ \t]{0,16}"
-_BEFORE_DOC = re.compile(rb"\n(?=%b(?:\n|\Z))" % _DOC_TAG)
-_DOC_START = re.compile(rb"\s*+%b\n" % _DOC_TAG)
+_TITLE = rb" ?= [^=\r\n][^\r\n]{0,%d} =[ \t]{0,16}"
+_BEFORE_TITLE = re.compile(rb"\n(?=%b(?:\n|\Z))" % (_TITLE % 2000))
+_DOC_TAG = rb"<doc(?: [^\r\n]{0,%d})?>[ \t]{0,16}"
+_BEFORE_DOC = re.compile(rb"\n(?=%b(?:\n|\Z))" % (_DOC_TAG % 8000))
+_DOC_START = re.compile(rb"\s*+%b\n" % (_DOC_TAG % 8000))
 
+#: These see bytes before they are decoded. They may miss a cut, but find none that the patterns above don't.
 BOUNDARIES = {
     "line": ranges.boundary_before(b""),
     "blank-line": ranges.boundary_before(rb"[ \t]{0,1000}[\r\n]"),
-    "wikitext": ranges.boundary_before(_TITLE + rb"[\r\n]"),
-    "wikiextractor": ranges.boundary_before(_DOC_TAG + rb"[\r\n]"),
+    "wikitext": ranges.boundary_before(_TITLE % 300 + rb"[\r\n]"),
+    "wikiextractor": ranges.boundary_before(_DOC_TAG % 600 + rb"[\r\n]"),
 }
 _REMARKS = {
-    "line": "read as one document a line (--documents line), having no blank line between text in the first MiB",
+    "line": "read as one document a line (--documents line), as the first MiB has no blank line in it",
     "blank-line": "read as documents that end at a blank line (--documents blank-line)",
 }
 
@@ -32,7 +33,7 @@ def document_mode(source: Source, head: bytes) -> str:
         return source.config.documents
     text = stripped([head])
     mode = "blank-line" if text and _BLANK_LINE.search(text[0]) else "line"
-    source.note(_REMARKS[mode] if text else "no text in the first MiB, so read as one document a line")
+    source.note(_REMARKS[mode])
     return mode
 
 

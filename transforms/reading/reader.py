@@ -7,10 +7,12 @@ from typing import NamedTuple
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.reading import charsets, columnar, limits, plain, ranges
+from maskmill.transforms.reading import charsets, columnar, json_files, limits, plain, ranges
+from maskmill.transforms.reading.csv_files import read_table
 from maskmill.transforms.reading.decoding import Block, line_blocks
 from maskmill.transforms.reading.source import Source, Split, printable
 from maskmill.transforms.reading.survey import Survey, survey_file
+from maskmill.transforms.reading.wet import read_wet
 
 #: Bounds the memory of a batch of very short documents.
 _MAX_BATCH_DOCUMENTS = 1 << 17
@@ -54,21 +56,28 @@ def read_split(split: Split, config: Config, tally: Tally) -> Iterator[Texts]:
 
 
 def _documents(source: Source, survey: Survey) -> Iterator[list[bytes]]:
+    if survey.head_is_all and not survey.head.strip():
+        source.note("holds no text")
+        if source.split.start == 0:
+            source.tally.counts["in.empty_files"] += 1
+        return iter(())
     layout = plain.document_mode(source, survey.head) if survey.format == "text" else survey.format
     if layout == "parquet" and (source.split.start == 0 or not survey.is_compressed):
         return columnar.read_parquet(source, survey)
+    if survey.format in ("parquet", "arrow", "wet"):
+        if source.split.start > 0:
+            return iter(())
+        return columnar.read_arrow(source, survey) if layout == "arrow" else read_wet(source, survey.content)
     blocks = _line_blocks(source, survey, layout)
     if blocks is None:
         return iter(())
     if layout in _PLAIN_READERS:
         return _PLAIN_READERS[layout](source, blocks)
-    if layout == "arrow":
-        return columnar.read_arrow(source, survey)
     if layout == "jsonl":
-        from maskmill.transforms.reading.json_files import read_json_lines
-
-        return read_json_lines(source, blocks, survey.head_lines())
-    raise source.error(f"{layout} can't be read yet; convert it to JSON Lines")
+        return json_files.read_json_lines(source, blocks, survey.head_lines())
+    if layout == "json":
+        return json_files.read_json_values(source, blocks, survey.head)
+    return read_table(source, blocks, survey)
 
 
 def _line_blocks(source: Source, survey: Survey, layout: str) -> Iterator[Block] | None:
@@ -82,7 +91,9 @@ def _line_blocks(source: Source, survey: Survey, layout: str) -> Iterator[Block]
         offset, chunks = survey.first_byte, survey.content
     else:
         return None
-    return line_blocks(source, chunks, encoding=survey.encoding, offset=offset)
+    return line_blocks(
+        source, chunks, encoding=survey.encoding, offset=offset, cut_at_commas=layout == "json"
+    )
 
 
 def _batches(source: Source, groups: Iterator[list[bytes]], *, is_plain: bool) -> Iterator[Texts]:

@@ -102,7 +102,7 @@ def _container(source: Source, head: bytes, method: str | None) -> str | None:
     expected = asked or formats.named_format(source.location)
     if not found and expected in _CONTAINER_NAMES and (head or expected != "wet"):
         raise source.error(
-            f"doesn't begin as {_CONTAINER_NAMES[expected]} does; fetch the file again, or give its real --format"
+            f"doesn't begin as {_CONTAINER_NAMES[expected]} does; fetch it again, or give its real --format"
         )
     return found
 
@@ -120,9 +120,8 @@ def _declared_encoding(source: Source, head: bytes) -> tuple[str | None, int]:
         if wide := charsets.unmarked_wide_encoding(head):
             source.note(f"read as {wide}, by its zero bytes")
             return wide, 0
-    elif asked != "utf-8" and not head.isascii() and is_utf8(head[: head.rfind(b"\n") + 1 or None]):
-        if charsets.utf8_evidence(head[: 64 << 10])[0]:
-            source.note(f"read as {asked} as asked, but looks like UTF-8 (--encoding auto tells them apart)")
+    elif asked != "utf-8" and charsets.looks_like_utf8(head):
+        source.note(f"read as {asked} as asked, but looks like UTF-8 (--encoding auto tells them apart)")
     return asked, 0
 
 
