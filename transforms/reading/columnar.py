@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import tempfile
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -29,28 +30,49 @@ def row_group_starts(metadata: Any, file_size: int) -> list[int]:
 
 
 def read_parquet(source: Source, survey: Survey) -> Iterator[list[bytes]]:
+    """A row group's rows are spread evenly over its bytes, and a split takes those that fall in its own."""
     from pyarrow import parquet
 
-    split = source.split
+    size = source.split.file_size
+    first, last = _byte_range(source, survey)
     with _opened(source, survey, "Parquet") as file:
+        buffer_size = 8 << 20 if source.is_remote else 1 << 20
         table = parquet.ParquetFile(
-            file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+            file, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True
         )
         path = _choose_column(source, table.schema_arrow)
-        leaves = [tuple(names) for names in table.reader.column_paths]
-        starts = [*row_group_starts(table.metadata, split.file_size), split.file_size]
+        leaf = [tuple(names) for names in table.reader.column_paths].index(path)
         row = 0
-        for index, (start, end) in enumerate(itertools.pairwise(starts)):
-            group = table.metadata.row_group(index)
-            if survey.is_compressed or split.start <= start < split.end:
-                done = 0
-                for batch in _row_group_batches(source, table, index, leaves.index(path)):
-                    texts = _column(batch, path)
-                    yield from _documents(source, texts, row + done, start, end, done, group.num_rows)
-                    done += len(texts)
-                if done != group.num_rows:
-                    raise pa.ArrowInvalid(f"row group {index} has {done} of its {group.num_rows} rows")
-            row += group.num_rows
+        for index, (start, end) in enumerate(
+            itertools.pairwise([*row_group_starts(table.metadata, size), size])
+        ):
+            rows = table.metadata.row_group(index).num_rows
+            low, high = (_rows_before(byte, start, end, rows) for byte in (first, last))
+            done = 0
+            for batch in _row_group_batches(source, table, index, leaf) if low < high else ():
+                if done + batch.num_rows > low:
+                    skipped = max(low - done, 0)
+                    column = _column(batch, path).slice(skipped, high - done - skipped)
+                    for count, documents in _documents(source, column, row + done + skipped):
+                        source.position = start + (end - start) * (done + skipped + count) // rows
+                        yield documents
+                done += batch.num_rows
+                if rows > high <= done:
+                    break
+            if low < high and (done < high or done > rows):
+                raise pa.ArrowInvalid(f"row group {index} has {done} rows where it should have {rows}")
+            row += rows
+        if row != table.metadata.num_rows:
+            raise pa.ArrowInvalid("its row groups don't add up")
+
+
+def _rows_before(byte: int, start: int, end: int, rows: int) -> int:
+    return 0 if byte <= start else rows if byte >= end else rows * (byte - start) // (end - start)
+
+
+def _byte_range(source: Source, survey: Survey) -> tuple[int, int]:
+    split = source.split
+    return (0, split.file_size) if survey.is_compressed else (split.start, split.end)
 
 
 def _row_group_batches(source: Source, table: Any, index: int, leaf: int) -> Iterator[Any]:
@@ -68,19 +90,26 @@ def _row_group_batches(source: Source, table: Any, index: int, leaf: int) -> Ite
 
 
 def read_arrow(source: Source, survey: Survey) -> Iterator[list[bytes]]:
-    options = pa.ipc.IpcReadOptions(use_threads=False)
+    """A split takes the record batches that begin in its bytes."""
     size = source.split.file_size
-    with _opened(source, survey, "Arrow") as file:
+    first, last = _byte_range(source, survey)
+    # Mapped, the batches before the split cost next to nothing to pass.
+    with _opened(source, survey, "Arrow", is_mapped=last - first < size) as file:
         is_stream = file.read(6) != b"ARROW1"
         length = file.seek(0, 2)
         file.seek(0)
+        options = pa.ipc.IpcReadOptions(use_threads=False)
         reader = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file, options=options)
         path = _choose_column(source, reader.schema)
-        count = 0 if is_stream else reader.num_record_batches
+        batches = 0 if is_stream else reader.num_record_batches
         row = start = 0
-        for index, batch in enumerate(reader if is_stream else map(reader.get_batch, range(count))):
-            end = size * file.tell() // length if is_stream else size * (index + 1) // count
-            yield from _documents(source, _column(batch, path), row, start, end, 0, batch.num_rows)
+        for index, batch in enumerate(reader if is_stream else map(reader.get_batch, range(batches))):
+            end = min(size * file.tell() // length if is_stream else size * (index + 1) // batches, size - 1)
+            if start >= last:
+                return
+            for count, documents in _documents(source, _column(batch, path), row) if start >= first else ():
+                source.position = start + (end - start) * count // batch.num_rows
+                yield documents
             row, start = row + batch.num_rows, end
         if is_stream:
             _check_stream_end(file, length)
@@ -96,7 +125,7 @@ def _check_stream_end(file: BinaryIO, length: int) -> None:
 
 
 @contextlib.contextmanager
-def _opened(source: Source, survey: Survey, name: str) -> Iterator[Any]:
+def _opened(source: Source, survey: Survey, name: str, *, is_mapped: bool = False) -> Iterator[Any]:
     with contextlib.ExitStack() as stack:
         file: Any = source.file
         if survey.is_compressed:  # these formats need random access
@@ -105,7 +134,9 @@ def _opened(source: Source, survey: Survey, name: str) -> Iterator[Any]:
             spool.flush()
             file = stack.enter_context(pa.OSFile(spool.name))
         elif not source.is_remote:
-            file = stack.enter_context(pa.OSFile(source.location.encode(errors="surrogateescape")))
+            file = stack.enter_context(
+                (pa.memory_map if is_mapped else pa.OSFile)(os.fsencode(source.location))
+            )
         file.seek(0)
         try:
             yield file
@@ -152,10 +183,8 @@ def _column(batch: Any, path: Path) -> Any:
     return column
 
 
-def _documents(
-    source: Source, column: Any, row: int, start: int, end: int, done: int, rows: int
-) -> Iterator[list[bytes]]:
-    """The documents of a column that follows `done` of the `rows` stored between bytes `start` and `end`."""
+def _documents(source: Source, column: Any, row: int) -> Iterator[tuple[int, list[bytes]]]:
+    """The documents of a column that follows `row` rows, in groups, each with the count of rows so far."""
     is_valid = _check(column)
     step = max(1, min(limits.BATCH_BYTES * len(column) // max(column.get_total_buffer_size(), 1), 1 << 16))
     for at in range(0, len(column), step):
@@ -165,8 +194,7 @@ def _documents(
             source.tally.counts["dropped.null_texts"] += len(values) - len(texts)
         if not is_valid:
             texts = list(_valid_texts(source, values, row + at))
-        source.position = start + (end - start) * (done + at + len(values)) // max(rows, 1)
-        yield clean(texts, source.tally)
+        yield at + len(values), clean(texts, source.tally)
 
 
 def _check(column: Any) -> bool:

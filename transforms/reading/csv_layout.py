@@ -73,11 +73,13 @@ def looks_like_table(head: bytes, wanted: str) -> bool:
     table = find_table(head, wanted, usual_delimiter=b",")
     if not table or not table.has_header or not table.rows or len(table.names) < 2:
         return False
+    # "Dear John," and a wrapped line that begins "text, and" must not pass for headers.
+    names = [name for name in table.names if name]
     if table.is_named:
-        return table.regularity >= 0.5
-    # "Dear John," or an indented line would pass for names, but for the empty cell.
-    has_full_header = sum(map(bool, table.names)) >= 2 and not table.title_rows
-    return bool(has_names) and has_full_header and len(table.rows) > 1 and table.regularity >= 0.9
+        is_bare = not table.title_rows or all(len(name.split(" ")) == 1 for name in names)
+        return is_bare and (len(names) > 1 or not table.names[0]) and table.regularity >= 0.7
+    is_bare = bool(has_names) and not table.title_rows
+    return is_bare and len(names) > 1 and len(table.rows) > 1 and table.regularity >= 0.9
 
 
 def _likelihood(table: Table) -> tuple[bool, bool, bool, float, bool]:
@@ -153,13 +155,16 @@ def _as_table(head: bytes, start: int, dialect: Dialect, wanted: str) -> Table |
 def _named_header(rows: list[Row], wanted: str) -> int | None:
     """The row that names the wanted column, if only a title can be above it: a cell may say "text" too."""
     for index, row in enumerate(rows[:_MAX_TITLE_ROWS]):
-        if fields.matching(row.cells, wanted) and (not wanted.isdigit() or _is_header(row)):
-            above = [
-                r for r in rows[:index] if not (r.cells and r.cells[0].startswith("#") and " " in r.cells[0])
-            ]
-            is_set_apart = index <= 5 and rows[index - 1].end < row.start and _is_header(row)
-            is_one_column = index <= 3 and len(row.cells) == 1 and all(" " in "".join(r.cells) for r in above)
-            if is_set_apart or is_one_column or all(r.filled < row.filled for r in above):
+        if not fields.matching(row.cells, wanted) or (wanted.isdigit() and not _is_header(row)):
+            continue
+        above = [other for other in rows[:index] if not "".join(other.cells).startswith("# ")]
+        if all(other.filled < row.filled for other in above):
+            return index
+        if index <= 5 and _is_header(row):
+            is_set_apart = rows[index - 1].end < row.start
+            is_fuller = all(sum(map(bool, other.cells)) < sum(map(bool, row.cells)) for other in above)
+            is_below_phrases = len(row.cells) == 1 and all(" " in "".join(other.cells) for other in above)
+            if is_set_apart or is_fuller or is_below_phrases:
                 return index
     return None
 

@@ -52,7 +52,7 @@ def choose_field(
                 if found
                 else f"none of its {kind}s ({listed(names)}) holds text, so check --format and the inputs"
             )
-            raise source.error(f"has no {kind} {wanted!r}; {advice}")
+            raise source.error(f"has no {kind} {wanted!r}; {advice}{source.doubt}")
         source.note(f"text taken from {names[found[0]]!r}, the only text {kind}")
     elif names[found[0]] != wanted:
         source.note(f"text taken from the {kind} {names[found[0]]!r}")

@@ -223,6 +223,6 @@ def _collect(value: Raw, path: Path, strings: dict[Path, list[str]]) -> None:
     elif _first_byte(value) == b'"':
         strings.setdefault(path, []).append(_string(value))
     else:
-        # A list of strings can't be the text, but it casts doubt on any other field's being so.
-        has_strings = _first_byte(value) == b"[" and path and b'"' in bytes(value)
+        # A long list of strings can't be read as the text, but a title beside it is not the text either.
+        has_strings = _first_byte(value) == b"[" and path and len(value) > 1000 and b'"' in bytes(value)
         strings.setdefault(path, []).extend(["a list"] if has_strings else [])

@@ -18,6 +18,8 @@ from maskmill.transforms.reading.source import Source, Split
 
 _PEEKED_BYTES = 4096
 _REMOTE_LOOKUPS = 32
+#: Many files are one row group. Each part of it must decode the rows before its own, so the parts are few.
+_MAX_ROW_GROUP_PARTS = 4
 
 
 def plan_splits(files: Sequence[Entry], config: Config, *, split_bytes: int) -> list[Split]:
@@ -64,20 +66,34 @@ def _starts(file: Entry, config: Config, split_bytes: int) -> list[int]:
         head = source.read(0, _PEEKED_BYTES)
         if formats.container_format(head) == "parquet":
             return _parquet_starts(source, split_bytes)
-        if _looks_splittable(file.location, head, config):
-            count = -(-file.size // split_bytes)
-            return [file.size * index // count for index in range(count)]
+        if _is_mappable_arrow(source, head) or _looks_splittable(file.location, head, config):
+            return _even_starts(0, file.size, -(-file.size // split_bytes))
     return [0]
 
 
 def _parquet_starts(source: Source, split_bytes: int) -> list[int]:
     from pyarrow import parquet
 
+    size = source.split.file_size
+    groups = columnar.row_group_starts(parquet.read_metadata(source.file), size)
     starts = [0]
-    for start in columnar.row_group_starts(parquet.read_metadata(source.file), source.split.file_size):
-        if start - starts[-1] >= split_bytes:
-            starts.append(start)
+    for start, end in itertools.pairwise([*groups, size]):
+        parts = 1 if source.is_remote else min((end - start) // split_bytes, _MAX_ROW_GROUP_PARTS)
+        for cut in _even_starts(start, end, max(parts, 1)):
+            if cut - starts[-1] >= split_bytes:
+                starts.append(cut)
     return starts
+
+
+def _even_starts(start: int, end: int, count: int) -> list[int]:
+    return [start + (end - start) * index // count for index in range(count)]
+
+
+def _is_mappable_arrow(source: Source, head: bytes) -> bool:
+    """Whether the file is a local Arrow stream, as `datasets` writes. Feather files are mostly compressed."""
+    return (
+        formats.container_format(head) == "arrow" and not source.is_remote and not head.startswith(b"ARROW1")
+    )
 
 
 def _looks_splittable(location: str, head: bytes, config: Config) -> bool:

@@ -62,12 +62,11 @@ def _documents(source: Source, survey: Survey) -> Iterator[list[bytes]]:
             source.tally.counts["in.empty_files"] += 1
         return iter(())
     layout = plain.document_mode(source, survey.head) if survey.format == "text" else survey.format
-    if layout == "parquet" and (source.split.start == 0 or not survey.is_compressed):
-        return columnar.read_parquet(source, survey)
-    if survey.format in ("parquet", "arrow", "wet"):
-        if source.split.start > 0:
-            return iter(())
-        return columnar.read_arrow(source, survey) if layout == "arrow" else read_wet(source, survey.content)
+    if layout in ("parquet", "arrow"):
+        read = columnar.read_parquet if layout == "parquet" else columnar.read_arrow
+        return iter(()) if survey.is_compressed and source.split.start > 0 else read(source, survey)
+    if layout == "wet":
+        return iter(()) if source.split.start > 0 else read_wet(source, survey.content)
     blocks = _line_blocks(source, survey, layout)
     if blocks is None:
         return iter(())

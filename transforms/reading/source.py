@@ -40,6 +40,8 @@ class Source:
         self.position = split.start
         #: Names a line, given how many lines of this split come before it.
         self.name_line: Callable[[int], str] = lambda index: f"line {index + 1}"
+        #: Ends a message about the records, where only the content gave their format.
+        self.doubt = ""
         self._noted: set[str] = set()
         self.file: BinaryIO = (
             cast(BinaryIO, storage.open_file(self.location))
@@ -100,7 +102,7 @@ class Source:
     def reject(self, at: int | str, cause: str, *, remedy: str = "mend the record") -> None:
         """Stops at a broken record, or counts and lists it if those are to be skipped."""
         if self.config.on_bad_record != "skip":
-            raise self.error(f"{cause}; {remedy}, or pass --on-bad-record skip", at=at)
+            raise self.error(f"{cause}; {remedy}, or pass --on-bad-record skip{self.doubt}", at=at)
         self.tally.skip(BadRecord(self.location, self._place(at), printable(cause)))
 
     def too_large(self, at: int | str | None, *, remedy: str = "cut it into smaller documents") -> DataError:

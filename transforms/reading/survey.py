@@ -53,8 +53,15 @@ def survey_file(source: Source) -> Survey:
         text = text if encoding == "utf-8" else _as_utf8(source, head, encoding)
     if source.config.format != "text" and (refusal := formats.foreign_markup(text)):
         raise source.error(refusal)
+    name = formats.text_format(source.location, text, source.config)
+    if (
+        name != "text"
+        and not source.config.format
+        and formats.named_format(source.location) in (None, "text")
+    ):
+        source.doubt = f" (taken for {name} by its content; --format text reads it as it is)"
     return Survey(
-        format=formats.text_format(source.location, text, source.config),
+        format=name,
         is_compressed=bool(method),
         content=_content(source, pieces, first_byte),
         encoding=encoding,
