@@ -1,0 +1,1 @@
+"""Finding a tokenizer, learning its special tokens and words, and running it."""

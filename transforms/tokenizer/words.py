@@ -1,0 +1,78 @@
+"""Where words start, told from token ids alone, so that `remask` needs no text (docs/masking.md)."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+
+from maskmill.transforms.tokenizer.definition import Definition, added_tokens, is_byte_level, model_kind
+
+# A token's flags.
+STARTS = 1  # it starts a word
+ENDS = 2  # the next token starts a word
+UNSPACED = 4  # it starts a word unless it follows a BARE token
+BARE = 8  # it is only the space before a word
+
+_THAI_LIKE = "\u0e00-\u0eff\u0f00-\u0fff\u1000-\u109f\u1780-\u17ff"  # with Lao, Tibetan, Burmese and Khmer
+_HAN_AND_KANA = "\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff"
+_IS_THAI_LIKE = re.compile(f"[{_THAI_LIKE}]").match
+_IS_UNSPACED = re.compile(f"[{_THAI_LIKE}{_HAN_AND_KANA}]").match
+# The same scripts by their first bytes, for a token that holds a part of a character.
+_IS_UNSPACED_PART = re.compile(rb"[\xe3-\xe9]|\xe0[\xb8-\xbf]|\xe1[\x80-\x82\x9e\x9f]|\xef[\xbc-\xbe]").match
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>").fullmatch
+
+# Byte-level BPE shows a printable byte as itself, and the others as the characters from U+0100 on.
+_UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
+_TO_BYTES = {0x100 + i: byte for i, byte in enumerate(_UNPRINTABLE)}
+
+
+def word_flags(definition: Definition, tokens: list[str]) -> bytes | None:
+    """One byte of flags for each id, or None if the tokens don't show where words start."""
+    model = definition["model"]
+    flags_of: Callable[[str], int]
+    if model_kind(definition) == "WordLevel":
+        return bytes([STARTS]) * len(tokens)
+    if prefix := model.get("continuing_subword_prefix"):
+        return bytes(_wordpiece_flags(token, prefix) for token in tokens)
+    if suffix := model.get("end_of_word_suffix"):
+        return bytes(ENDS * token.endswith(suffix) | _text_flags(token) for token in tokens)
+    flags_of = _byte_level_flags if is_byte_level(definition) else _text_flags
+    flags = bytearray(map(flags_of, tokens))
+    if not any(flag & STARTS for flag in flags):
+        return None
+    for token in added_tokens(definition):
+        flags[token["id"]] = _text_flags(token["content"]) | STARTS * bool(token.get("lstrip"))
+    return bytes(flags)
+
+
+def _wordpiece_flags(token: str, prefix: str) -> int:
+    if not token.startswith(prefix) or token == prefix:
+        return STARTS
+    first = token[len(prefix)]
+    return STARTS if _IS_THAI_LIKE(first) and not _is_mark(first) else 0
+
+
+def _text_flags(token: str) -> int:
+    if token in ("▁", " "):
+        return STARTS | BARE
+    if not token:
+        return 0
+    if token[0] == "<" and (byte := _BYTE_TOKEN(token)):
+        return _bytes_flags(bytes.fromhex(byte[1]))
+    flags = ENDS if token[-1] in "▁ \n\t" else 0
+    if token[0] in "▁ \n\t":
+        return flags | STARTS
+    return flags | UNSPACED if _IS_UNSPACED(token) and not _is_mark(token[0]) else flags
+
+
+def _byte_level_flags(token: str) -> int:
+    return _bytes_flags(token.translate(_TO_BYTES).encode("latin-1", "replace"))
+
+
+def _bytes_flags(token: bytes) -> int:
+    text = token.decode("utf-8", "replace")
+    part = UNSPACED if text.startswith("\ufffd") and _IS_UNSPACED_PART(token) else 0
+    return part | _text_flags(text)
+
+
+def _is_mark(character: str) -> bool:
+    return unicodedata.category(character).startswith("M")
