@@ -85,7 +85,7 @@ class Manifest:
     frame: Frame
     tokenizer: str  # the folder that AutoTokenizer loads
     bad_records: str | None = None  # the file that lists skipped records
-    #: Groups "in", "dropped", "train" and "validation", each of counts by name.
+    #: Groups such as "in", "dropped" and "train", each of counts by name. A count of 0 is left out.
     counts: Mapping[str, Mapping[str, int]]
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -100,6 +100,10 @@ def shards_of(manifest: Manifest, split: str) -> list[Shard]:
 def stored_files(manifest: Manifest) -> list[StoredFile]:
     """Every file of the dataset but the manifest."""
     return [*manifest.files, *manifest.shards, *(shard.index for shard in manifest.shards)]
+
+
+def is_inside_folder(path: str) -> bool:
+    return not {"", ".", ".."} & set(path.split("/"))
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
@@ -161,7 +165,7 @@ def _manifest_from(stored: Mapping[str, Any]) -> Manifest:
     )
     # `--overwrite` deletes what a manifest lists, so a path must stay inside the folder.
     for path in (manifest.tokenizer, *(file.path for file in stored_files(manifest))):
-        if {"", ".", ".."} & set(path.split("/")):
+        if not is_inside_folder(path):
             raise ValueError(f"the path {path!r} leaves the folder")
     return manifest
 

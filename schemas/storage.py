@@ -130,3 +130,9 @@ def delete_folder(folder: str) -> None:
     system, path = resolve(folder)
     with contextlib.suppress(FileNotFoundError):
         system.delete_dir(path)
+
+
+def delete_if_empty(folder: str) -> None:
+    """Deletes a folder unless a file lies in or below it."""
+    if not list_files(folder):
+        delete_folder(folder)

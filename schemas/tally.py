@@ -3,7 +3,7 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 #: Skipped records beyond this many are counted but not listed, so that the list fits one Beam element.
 MAX_LISTED_RECORDS = 100_000
@@ -68,3 +68,16 @@ def sum_tallies(tallies: Iterable[Tally]) -> Tally:
     for tally in tallies:
         total.add(tally)
     return total
+
+
+def encode_tally(tally: Tally) -> dict[str, Any]:
+    notes = {remark: vars(note) for remark, note in tally.notes.items()}
+    return {"counts": tally.counts, "notes": notes, "bad_records": tally.bad_records}
+
+
+def decode_tally(stored: dict[str, Any]) -> Tally:
+    return Tally(
+        Counter(stored["counts"]),
+        {remark: Note(**note) for remark, note in stored["notes"].items()},
+        [BadRecord(*record) for record in stored["bad_records"]],
+    )

@@ -1,0 +1,122 @@
+"""Blocks of token ids, through the runner's own shuffle, to a finished dataset."""
+
+import dataclasses
+import functools
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+
+import apache_beam as beam
+import numpy as np
+
+from maskmill.schemas import storage
+from maskmill.schemas.config import Config
+from maskmill.schemas.errors import UsageError
+from maskmill.schemas.manifest import Manifest
+from maskmill.transforms.beam.counters import count
+from maskmill.transforms.beam.tokenize import TokenBlock, open_block
+from maskmill.transforms.blocks import column, decode_block, encode_block
+from maskmill.transforms.census import Census, sum_censuses
+from maskmill.transforms.layout import ShardPlan, plan_shards
+from maskmill.transforms.output.commit import commit
+from maskmill.transforms.output.destination import Destination, name_for, recipe_of
+from maskmill.transforms.output.write import ShardWriter
+from maskmill.transforms.output.written import Written
+from maskmill.transforms.spill import RunWriter, read_range
+from maskmill.transforms.tokenizer.loading import Tokenizer, Vocabulary, load_tokenizer
+
+#: Each block is cut into at most this many elements, so they stay some kB large however many shards there are.
+MAX_GROUPS = 2048
+
+
+class WriteShards(beam.PTransform):  # type: ignore[misc]
+    """`PCollection[TokenBlock]` to a dataset in `output`. Gives a `PCollection` of its one `Manifest`.
+
+    Takes the same `config` as `Tokenize`. Every worker must reach `output`.
+    """
+
+    def __init__(self, output: str | os.PathLike[str], config: Config, *, overwrite: bool = False) -> None:
+        super().__init__()
+        self._folder, self._config, self._overwrite = storage.absolute(output), config, overwrite
+
+    def expand(self, blocks: beam.PCollection[TokenBlock]) -> beam.PCollection[Manifest]:
+        tokenizer = load_tokenizer(self._config)
+        recipe = recipe_of(self._config, tokenizer)
+        destination = Destination(folder=self._folder, overwrite=self._overwrite, recipe=recipe)
+        destination.check_is_free()
+        return write_dataset(blocks, destination, tokenizer, self._config)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Layout:
+    groups: list[list[ShardPlan]]  # neighbouring shards, in order of key
+    census: Census
+
+
+def write_dataset(
+    blocks: beam.PCollection[TokenBlock], destination: Destination, tokenizer: Tokenizer, config: Config
+) -> beam.PCollection[Manifest]:
+    made_with = name_for(config, tokenizer.vocabulary.tokens_hash)
+    layouts = (
+        blocks
+        | "Count" >> beam.Map(_census_of, made_with)
+        | "Census" >> beam.CombineGlobally(sum_censuses)
+        | "Lay out" >> beam.Map(_lay_out, config)
+    )
+    layout = beam.pvalue.AsSingleton(layouts)
+    return (
+        blocks
+        | "Cut" >> beam.FlatMap(_cut, layout).with_output_types(tuple[int, bytes])
+        | "Shuffle" >> beam.GroupByKey()
+        | "Write" >> beam.FlatMap(_write_group, layout, destination, tokenizer.vocabulary, config)
+        | "Gather" >> beam.combiners.ToList()
+        | "Commit" >> beam.Map(_commit, layout, destination, tokenizer, config)
+    )
+
+
+def _census_of(block: TokenBlock, expected: str) -> Census:
+    _, census, made_with = open_block(block)
+    if made_with != expected:
+        raise UsageError("Tokenize and WriteShards were given different configs; give both the same one")
+    return census
+
+
+def _lay_out(census: Census, config: Config) -> _Layout:
+    plans = plan_shards(census, config)
+    size = -(-len(plans) // MAX_GROUPS)
+    return _Layout([plans[i : i + size] for i in range(0, len(plans), size)], census)
+
+
+def _cut(token_block: TokenBlock, layout: _Layout) -> Iterator[tuple[int, bytes]]:
+    block = decode_block(open_block(token_block)[0])
+    lowest_keys = np.array([group[0].low for group in layout.groups], np.uint64)
+    bounds = np.append(column(block, "key").searchsorted(lowest_keys), len(block))
+    for group in np.flatnonzero(np.diff(bounds)).tolist():
+        yield group, bytes(encode_block(block.slice(bounds[group], bounds[group + 1] - bounds[group])))
+
+
+def _write_group(
+    group: tuple[int, Iterable[bytes]],
+    layout: _Layout,
+    destination: Destination,
+    vocabulary: Vocabulary,
+    config: Config,
+) -> Iterator[Written]:
+    number, blocks = group
+    # The worker's own disk holds the group, so that memory holds one range at a time.
+    with tempfile.TemporaryDirectory(prefix="maskmill-") as folder:
+        runs = RunWriter(os.path.join(folder, "group"))
+        for block in blocks:
+            runs.add(decode_block(block))
+        reader = functools.partial(read_range, [run.path for run in runs.finish()])
+        writer = ShardWriter(destination, vocabulary, config)
+        for plan in layout.groups[number]:
+            written = writer.write(plan, reader, layout.census)
+            count(written.tally)
+            yield written
+
+
+def _commit(
+    written: list[Written], layout: _Layout, destination: Destination, tokenizer: Tokenizer, config: Config
+) -> Manifest:
+    return commit(destination, tokenizer, config, layout.census.tally, written)

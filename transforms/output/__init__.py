@@ -1,0 +1,1 @@
+"""Writing a dataset's files, so that a crash at any moment loses only unfinished work."""

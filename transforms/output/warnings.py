@@ -1,0 +1,60 @@
+"""Warns of a dataset that is valid but probably not what its maker wanted."""
+
+from collections import Counter
+
+from maskmill.schemas.config import Config, dupes_of, makes_pairs
+from maskmill.schemas.manifest import SPLITS
+
+# Each limit lies well beyond what ordinary English gives with BERT's settings.
+_LOST_TO_CAP = 0.03
+_LABELLED_1 = 0.7
+_TRUNCATED = 0.25
+_UNKNOWN = 0.02
+
+
+def full_row_budget(config: Config) -> int:
+    """The lowest cap that takes nothing from a sequence of full length."""
+    return max(1, round(config.max_seq_length * config.masked_lm_prob))
+
+
+def find_warnings(counts: Counter[str], config: Config) -> list[str]:
+    warnings = []
+    predictions, over_cap = counts["train.predictions"], counts["train.predictions_over_cap"]
+    if over_cap > _LOST_TO_CAP * (predictions + over_cap):
+        masks = 1 if makes_pairs(config) else config.dupe_factor
+        remedy = "leave it out" if config.masking == "bernoulli" else f"raise it to {full_row_budget(config)}"
+        warnings.append(
+            f"--max-predictions-per-seq {config.max_predictions_per_seq} holds the mask rate down to "
+            f"{predictions / masks / counts['train.tokens']:.1%}, not {config.masked_lm_prob:.1%}; {remedy}"
+        )
+    if makes_pairs(config):
+        warnings += _pair_warnings(counts, config)
+    if (unknown := counts["in.unknown_tokens"] / counts["in.tokens"]) > _UNKNOWN:
+        warnings.append(
+            f"{unknown:.1%} of the tokens are the unknown token; "
+            "use a --tokenizer that covers the corpus's languages, and check --encoding"
+        )
+    if config.validation_fraction and not counts["validation.rows"]:
+        warnings.append("no document fell to validation; raise --validation-fraction")
+    if cuts := counts["in.forced_cuts"]:
+        warnings.append(
+            f"texts of over 1 MiB were cut {cuts:,} times where no cut is provably exact for this tokenizer, "
+            "which may change the tokens next to each cut; split such texts into shorter documents"
+        )
+    return warnings
+
+
+def _pair_warnings(counts: Counter[str], config: Config) -> list[str]:
+    warnings = []
+    if (share := counts["train.pairs_labelled_1"] / counts["train.sequences"]) > _LABELLED_1:
+        warnings.append(
+            f"the pair labels are skewed: {share:.0%} are 1, because many documents have one sentence, or "
+            "sentences that fill a row alone; use --sentences split, check --documents, or use --objective mlm"
+        )
+    offered = sum(counts[f"{split}.text_tokens"] * dupes_of(config, split) for split in SPLITS)
+    if (lost := counts["dropped.truncated_tokens"] / offered) > _TRUNCATED:
+        warnings.append(
+            f"truncation loses {lost:.0%} of the text in each dupe; "
+            "use --sentences split if a line is more than a sentence, or raise --max-seq-length"
+        )
+    return warnings
