@@ -1,0 +1,91 @@
+"""`remask`: the rows of an `mlm` dataset with other masks, as a fresh build would give them."""
+
+import dataclasses
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from maskmill.pipeline import workspace
+from maskmill.pipeline.beam_import import import_beam
+from maskmill.pipeline.building import check_call
+from maskmill.pipeline.failures import explained
+from maskmill.pipeline.job import Job
+from maskmill.pipeline.workers import Task, WorkerPool, usable_cores
+from maskmill.schemas import storage
+from maskmill.schemas.config import makes_pairs
+from maskmill.schemas.errors import DataError, UsageError
+from maskmill.schemas.manifest import RECIPE_VERSION, SPLITS, Manifest, read_manifest
+from maskmill.schemas.tally import BadRecord, Tally
+from maskmill.transforms.output.destination import Destination, name_for, recipe_of
+from maskmill.transforms.tokenizer.loading import Tokenizer, check_words, describe_vocabulary
+
+# The counts of a split that come from the text. The rest are counted again as the rows are written.
+_KEPT_COUNTS = ("documents", "text_tokens")
+
+
+def remask(
+    source: str, output: str, changes: Mapping[str, Any], *, workers: int | None, overwrite: bool
+) -> Manifest:
+    """`changes` are masking options. The others keep the values that the source was built with."""
+    check_call(output, workers)
+    source = storage.absolute(source)
+    manifest = read_manifest(source)
+    if makes_pairs(manifest.config):
+        raise UsageError(
+            f"{source} holds {manifest.config.objective} pairs, which are redrawn for each dupe, so remask can't "
+            "match a fresh build; use maskmill build"
+        )
+    if manifest.recipe_version != RECIPE_VERSION:
+        raise UsageError(f"{source} was made by another version of the recipe; use maskmill build")
+    config = dataclasses.replace(manifest.config, **changes)
+    with explained(output), WorkerPool(workers or usable_cores()) as pool:
+        pool.start(len(manifest.shards))
+        tokenizer = _stored_tokenizer(source, manifest)
+        check_words(tokenizer.vocabulary, config)
+        recipe = recipe_of(config, tokenizer)
+        name = name_for(recipe, manifest.fingerprint)
+        destination = Destination(
+            folder=storage.absolute(output), overwrite=overwrite, recipe=recipe, job=name
+        )
+        with workspace.opened(destination) as finished:
+            if finished:
+                return finished
+            job = Job(config=config, tokenizer=tokenizer, destination=destination, runs_folder=None)
+            pool.set_job(job)
+            import_beam()  # while the workers load
+            from maskmill.pipeline.local import remask_locally
+
+            tasks = [Task("remask", (source, shard), shard.tokens) for shard in manifest.shards]
+            remask_locally(job, pool, tasks, _account_of_input(source, manifest))
+            return read_manifest(destination.folder)
+
+
+def _stored_tokenizer(source: str, manifest: Manifest) -> Tokenizer:
+    definition = _read_checked(source, manifest, f"{manifest.tokenizer}/tokenizer.json")
+    return Tokenizer(
+        definition=definition,
+        settings=_read_checked(source, manifest, f"{manifest.tokenizer}/tokenizer_config.json"),
+        vocabulary=describe_vocabulary(json.loads(definition), manifest.special_ids, manifest.frame),
+        notes=manifest.notes,
+    )
+
+
+def _account_of_input(source: str, manifest: Manifest) -> Tally:
+    counts = {
+        f"{group}.{name}": count
+        for group, named in manifest.counts.items()
+        for name, count in named.items()
+        if group not in SPLITS or name in _KEPT_COUNTS
+    }
+    lines = _read_checked(source, manifest, manifest.bad_records).splitlines() if manifest.bad_records else []
+    return Tally(Counter(counts), bad_records=[BadRecord(**json.loads(line)) for line in lines])
+
+
+def _read_checked(source: str, manifest: Manifest, path: str) -> bytes:
+    location = storage.join(source, path)
+    data = storage.read_bytes(location) if storage.stat(location) else b""
+    if not any(f.path == path and f.checksum == hashlib.sha256(data).hexdigest() for f in manifest.files):
+        raise DataError(f"{location} is missing or damaged; copy or build the dataset again")
+    return data

@@ -1,0 +1,11 @@
+"""Keeps text from the corpus, file names included, from acting on a terminal."""
+
+import re
+
+# Control codes, line and paragraph separators, overrides of direction, and surrogates from undecodable names.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """The text on one line, with each control code spelled out as an escape."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
