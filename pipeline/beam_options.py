@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import itertools
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -13,6 +14,7 @@ from maskmill.schemas.errors import UsageError
 FLINK_JOB_SERVER_OPTIONS: dict[str, type] = {
     "allow_non_restored_state": bool,
     "attached_mode": bool,
+    "auto_balance_write_files_sharding_enabled": bool,
     "auto_watermark_interval": int,
     "checkpoint_timeout_millis": int,
     "checkpointing_interval": int,
@@ -43,8 +45,10 @@ FLINK_JOB_SERVER_OPTIONS: dict[str, type] = {
     "operator_chaining": bool,
     "re_iterable_group_by_key_result": bool,
     "report_checkpoint_duration": str,
+    "retain_docker_containers": bool,
     "retain_externalized_checkpoints_on_cancellation": bool,
     "savepoint_path": str,
+    "semi_persist_dir": str,
     "shutdown_sources_after_idle_ms": int,
     "source_static_split_threshold_mb": int,
     "state_backend": str,
@@ -87,6 +91,7 @@ def _parser() -> _Parser:
         # The calling program's own groups are left out: they may have required options.
         if group.__module__.startswith("apache_beam."):
             group._add_argparse_args(parser)
+    parser.add_argument("--dry_run", nargs="?", const="true")  # Beam wants a value, and takes any as yes
     return parser
 
 
@@ -116,6 +121,14 @@ def _describe_unknown(argument: str, known: list[str]) -> str:
     return f"unknown option {name}" + (f"; did you mean {close[0]}?" if close else "; see --help")
 
 
+def with_dry_run_value(arguments: Sequence[str]) -> list[str]:
+    """The arguments, with a bare `--dry_run` spelled as Beam needs it."""
+    return [
+        "--dry_run=true" if argument == "--dry_run" and following.startswith("-") else argument
+        for argument, following in itertools.pairwise([*arguments, "--"])
+    ]
+
+
 def runner_kind(runner: str | None) -> str:
     """One name for all spellings of a runner: `flink` for Flink, FlinkRunner and the class's full name."""
     name = (runner or "direct").rpartition(".")[2].lower().removesuffix("runner")
@@ -135,6 +148,14 @@ def check_beam_options(arguments: Sequence[str]) -> None:
     for name, needed in _RUNNER_OF_OPTION.items():
         if name in given and runner is None:
             raise UsageError(f"--{name} is for a cluster, but no runner is named; add --runner {needed}")
+    # Each of these means "don't run it", and the runners that don't know it would run the job regardless.
+    kind = runner_kind(runner)
+    if given.get("dry_run") and kind == "direct":
+        raise UsageError("--dry_run checks a job for a cluster; for a local build, use maskmill plan")
+    if "template_location" in given and kind != "dataflow":
+        raise UsageError("--template_location needs --runner DataflowRunner")
+    if "output_executable_path" in given and kind not in ("flink", "spark", "portable"):
+        raise UsageError("--output_executable_path needs --runner FlinkRunner or SparkRunner")
 
 
 def is_local(arguments: Sequence[str]) -> bool:

@@ -14,11 +14,18 @@ _ANY_ERROR = re.compile(r"^(?:Caused by: )?(?:[\w$]+\.)*([A-Z]\w*(?:Error|Except
 _STEP = re.compile(r" \[while running '.*")
 _GRPC_DETAILS = re.compile(r'^\s*details = "(.+)', re.M)
 _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '[\w.]+'")
+_WORKER_GONE = re.compile(
+    r"CANCELLED: (call already|client) cancelled|Multiplexer hanging up|SDK harness .*disconn"
+)
 _LONGEST_CAUSE = 400
+
+# Beam warns that any wheel may not suit the workers, and of options that only the job server knows.
+_FALSE_ALARM = re.compile(r'The \.whl package ".*maskmill-[^/]*-none-any\.whl"|Unparseable argument: ')
 
 # The portable runners log a job's messages to the root logger.
 _RUNNER_LOGGERS = (
     "",
+    "apache_beam.options.pipeline_options",
     "apache_beam.runners.dataflow.dataflow_runner",
     "apache_beam.runners.dataflow.internal.apiclient",
     "apache_beam.runners.portability.stager",
@@ -36,8 +43,7 @@ def collected_errors() -> Iterator[list[str]]:
         if record.levelno >= logging.ERROR:
             collected.append(record.getMessage())
             return False
-        # Beam warns that any wheel may not suit the workers. Ours is pure Python.
-        return not re.match(r'The \.whl package ".*maskmill-[^/]*-none-any\.whl"', record.getMessage())
+        return not _FALSE_ALARM.match(record.getMessage())
 
     with contextlib.ExitStack() as stack:
         for logger in map(logging.getLogger, _RUNNER_LOGGERS):
@@ -46,14 +52,15 @@ def collected_errors() -> Iterator[list[str]]:
         yield collected
 
 
-def job_error(failure: Exception, logged: list[str]) -> MaskmillError:
+def job_error(failure: Exception, logged: list[str], *, has_ended: bool = True) -> MaskmillError:
     """The error that a worker raised, if it is one of ours. Else the root cause, and a file with the rest."""
     report = "\n".join([*logged, f"{type(failure).__name__}: {failure}"])
-    if ours := _OUR_ERROR.findall(report):
+    if has_ended and (ours := _OUR_ERROR.findall(report)):
         kind, message = ours[-1]
         error: MaskmillError = getattr(errors, kind)(_STEP.sub("", message).strip())
         return error
-    message = f"the job failed: {_cause(failure)}"
+    outcome = "the job failed" if has_ended else "lost contact with the job, which may still be running"
+    message = f"{outcome}: {_cause(failure)}"
     with (
         contextlib.suppress(OSError),
         tempfile.NamedTemporaryFile(
@@ -66,9 +73,11 @@ def job_error(failure: Exception, logged: list[str]) -> MaskmillError:
 
 
 def _cause(failure: Exception) -> str:
-    text = str(failure).strip()
+    text = re.sub(r"^Pipeline \S+ failed in state FAILED: ", "", str(failure).strip())
     if missing := _NO_MODULE.search(text):
         return f"{missing[0]} on a worker; install maskmill and its dependencies where the workers run"
+    if _WORKER_GONE.search(text) and "Traceback" not in text:
+        return "a Python worker died; see its log, and whether its machine ran out of memory"
     causes = _GRPC_DETAILS.findall(text) or _ANY_ERROR.findall(text) or [text or type(failure).__name__]
     cause = " ".join(_STEP.sub("", causes[-1]).removesuffix('"').split())
     return cause if len(cause) <= _LONGEST_CAUSE else cause[:_LONGEST_CAUSE] + "..."
