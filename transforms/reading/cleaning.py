@@ -32,7 +32,8 @@ _LAST_BYTES = frozenset(space[-1] for space in _RARE_SPACES)
 SPACES = rb"(?:[ \t\v\f]++|%b)*+" % b"|".join(map(re.escape, _RARE_SPACES))
 
 _EDGE_BYTES = 4096
-_ENCODED_SURROGATES = re.compile(rb"\xed(?:[\xa0-\xaf][\x80-\xbf]\xed[\xb0-\xbf]|[\xa0-\xbf])[\x80-\xbf]")
+_HIGH, _LOW = rb"\xed[\xa0-\xaf][\x80-\xbf]", rb"\xed[\xb0-\xbf][\x80-\xbf]"
+_ENCODED_SURROGATES = re.compile(rb"(?=\xed)(?:%b%b|%b|%b){1,4096}" % (_HIGH, _LOW, _HIGH, _LOW))
 
 
 def normalise(text: str | None, tally: Tally) -> bytes | None:
@@ -106,10 +107,10 @@ def repair_surrogates(data: bytes, tally: Tally) -> bytes:
     """Joins surrogates that were encoded as if they were characters, and puts U+FFFD for lone ones."""
 
     def repaired(match: re.Match[bytes]) -> bytes:
-        if len(match[0]) == 3:
-            tally.counts[SURROGATES_REPLACED] += 1
-            return "\ufffd".encode()
         halves = match[0].decode(errors="surrogatepass")
-        return halves.encode("utf-16", "surrogatepass").decode("utf-16").encode()
+        text = halves.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+        if lone := text.count("\ufffd"):
+            tally.counts[SURROGATES_REPLACED] += lone
+        return text.encode()
 
-    return _ENCODED_SURROGATES.sub(repaired, data)
+    return _ENCODED_SURROGATES.sub(repaired, data) if 0xED in data else data

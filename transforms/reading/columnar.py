@@ -77,8 +77,8 @@ def _byte_range(source: Source, survey: Survey) -> tuple[int, int]:
 
 def _row_group_batches(source: Source, table: Any, index: int, leaf: int) -> Iterator[Any]:
     group = table.metadata.row_group(index)
-    row_bytes = group.total_byte_size // max(group.num_rows, 1)
-    if row_bytes > limits.MAX_RECORD_BYTES and group.num_columns == 1:
+    most = limits.MAX_RECORD_BYTES * group.num_rows
+    if group.total_byte_size > most and group.column(leaf).total_uncompressed_size > most:
         raise source.too_large(f"row group {index}")
     # The stored size says little where a dictionary holds the texts, so the batches start small and adapt.
     rows = 1
@@ -137,10 +137,11 @@ def _opened(source: Source, survey: Survey, name: str, *, is_mapped: bool = Fals
             file = stack.enter_context(
                 (pa.memory_map if is_mapped else pa.OSFile)(os.fsencode(source.location))
             )
+        stack.callback(pa.default_memory_pool().release_unused)
         file.seek(0)
         try:
             yield file
-        except DataError:
+        except (DataError, MemoryError):
             raise
         except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             cause = " ".join(str(error).split())[:200]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import re
 from collections.abc import Iterable, Iterator
 
 from maskmill.transforms.reading import fields, limits
@@ -12,6 +13,7 @@ from maskmill.transforms.reading.decoding import Block, flaw
 from maskmill.transforms.reading.source import Source
 from maskmill.transforms.reading.survey import Survey
 
+_BLANK_LINES = re.compile(rb"\n+")
 _DELIMITER_NAMES = {b",": "commas", b"\t": "tabs", b";": "semicolons", b"|": "bars"}
 
 
@@ -108,6 +110,8 @@ class _Rows:
 
     def _read_unusual_row(self, data: bytes, start: int, texts: list[bytes], *, is_last: bool) -> int:
         dialect = self._table.dialect
+        if blank := _BLANK_LINES.match(data, start):
+            return blank.end()
         try:
             cells, end = split_row(dialect, data, start)
         except (BrokenRow, OpenQuote) as error:
@@ -124,9 +128,7 @@ class _Rows:
         if cause := flaw(data[start:end]):
             self._source.reject(self.line, cause)
         elif len(cells) < self._width or any(filled[self._width :]):
-            self._source.reject(
-                self.line, f"the row has {len(cells)} cells where the table has {self._width}"
-            )
+            self._source.reject(self.line, f"the table has {self._width} columns, and this row {len(cells)}")
         elif [cell[:200].decode(errors="replace").removeprefix("\ufeff") for cell in cells] == self._header:
             self._source.tally.counts["dropped.repeated_headers"] += 1  # left by joining files
         else:

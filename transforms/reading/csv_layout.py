@@ -85,7 +85,8 @@ def looks_like_table(head: bytes, wanted: str) -> bool:
 def _likelihood(table: Table) -> tuple[bool, bool, bool, float, bool]:
     has_columns = len(table.names) > 1 and table.regularity >= 0.5
     # A lone name above text with commas in it heads one column; it is no title.
-    is_headed = table.has_header and (has_columns or _is_name(table.names[0], most_words=1))
+    is_prose = table.title_rows and any(name.startswith(" ") for name in table.names)
+    is_headed = table.has_header and not is_prose and (has_columns or _is_name(table.names[0], most_words=1))
     return table.is_named, is_headed, has_columns, table.regularity, table.dialect.delimiter == b"\n"
 
 

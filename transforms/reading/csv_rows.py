@@ -29,7 +29,10 @@ class Dialect:
 
     def unquoted(self, cell: bytes) -> bytes:
         bare = cell.strip(b" ") if self.has_spaces else cell
-        return bare[1:-1].replace(b'""', b'"') if self.has_quotes and bare.startswith(b'"') else cell
+        if not self.has_quotes or not bare.startswith(b'"'):
+            return cell
+        text = bare[1:-1]
+        return text.replace(b'""', b'"') if b'"' in text else text
 
 
 @functools.lru_cache(maxsize=64)

@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from maskmill.transforms.reading import charsets, limits
 from maskmill.transforms.reading.cleaning import is_utf8, repair_surrogates, unify_line_ends
 from maskmill.transforms.reading.source import Source
@@ -52,6 +54,8 @@ def line_blocks(
             if pending.tell() > limits.MAX_RECORD_BYTES + 1:
                 raise source.too_large(line, remedy="break the line into smaller documents")
             continue
+        if not chunk and not pending.tell():
+            return
         pending.write(memoryview(chunk)[:cut])
         data, pending = pending.getvalue(), io.BytesIO()
         pending.write(memoryview(chunk)[cut:])
@@ -61,10 +65,16 @@ def line_blocks(
             if source.config.on_bad_record != "skip":
                 _stop_at_flaw(source, data, line, offset if encoding == "utf-8" else None)
             data = repair_surrogates(data, source.tally)
-        if data := unify_line_ends(data):
-            yield Block(data, line, is_sound)
-        line += data.count(b"\n")
+        data = unify_line_ends(data)
+        yield Block(data, line, is_sound)
+        line += _count_lines(data)
         offset += size
+
+
+def _count_lines(data: bytes) -> int:
+    if 16384 < len(data) < limits.HEAD_BYTES:  # where NumPy is faster, and its temporary is small
+        return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+    return data.count(b"\n")
 
 
 def record_blocks(

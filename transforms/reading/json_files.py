@@ -5,6 +5,8 @@ import functools
 import io
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from maskmill.transforms.reading import limits
 from maskmill.transforms.reading.decoding import Block
 from maskmill.transforms.reading.json_records import SAMPLED_RECORDS, TextPicker
@@ -109,8 +111,6 @@ class _Cutter:
         [{"a": "x,]"}, 2]
         ^1           ^1 ^0
         """
-        import numpy as np
-
         if b"\\" in data:
             data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
         for start in range(0, len(data), limits.CHUNK_BYTES):

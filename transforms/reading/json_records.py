@@ -1,7 +1,9 @@
 """The text of JSON records. The parser steps over the other fields without building their values."""
 
+import codecs
 import contextlib
 import functools
+import io
 import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -30,7 +32,8 @@ _raw = msgspec.json.Decoder(Raw).decode
 _KINDS = {b"{": "an object", b"[": "a list", b"t": "true", b"f": "false", b"n": "null", b'"': "a string"}
 
 # Python's own writer emits both of these, and JSON allows neither.
-_NOT_A_NUMBER = re.compile(rb'((?:[^"NI-]++|"(?:[^"\\]++|\\.)*+"?|-(?!Infinity))*+)(?:NaN|-?Infinity)')
+_NOT_A_NUMBER = re.compile(rb'[^"NI]*+(?:"[^"\\]*+(?:\\.[^"\\]*+)*+"[^"NI]*+)*+(NaN|Infinity)')
+_NAN = b"0e0"  # in the text field it is what pandas has for a missing text
 _SURROGATE = re.compile(
     rb"\\(?:\\|u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|(u[dD][89a-fA-F][0-9a-fA-F]{2}))"
 )
@@ -84,17 +87,17 @@ class TextPicker:
         elif record.isspace():
             return None
         value = self._find(_parsed(record))
-        if _first_byte(value) == b"n":
+        if _first_byte(value) == b"n" or memoryview(value) == _NAN:
             self._source.tally.counts["dropped.null_texts"] += 1
             return None
         if _first_byte(value) != b'"':
             raise _BrokenRecord(f"the field {'.'.join(self._path)!r} is {_kind(value)}, not a string")
-        pieces = []
+        text = io.BytesIO()
         for piece in _string_pieces(memoryview(value)[1:-1]):
             if replaced := piece.count(_REPLACEMENT):
                 self._source.tally.counts[SURROGATES_REPLACED] += replaced
-            pieces.append(_string(piece).encode())
-        return b"".join(pieces)
+            text.write(_string(piece).encode())
+        return text.getvalue()
 
     def _find(self, value: Raw) -> Raw:
         if not self._path and _first_byte(value) not in b'"n':
@@ -159,17 +162,20 @@ def _parsed(record: bytes) -> Raw:
         raise _BrokenRecord(f"not valid JSON: {detail}") from None
 
 
-def _mended(record: bytes) -> bytes:
-    record = record.removeprefix(b"\xef\xbb\xbf")  # left by joining files
+def _mended(record: bytes) -> bytearray:
+    """A copy without the faults. Each is replaced by as many bytes, so an error still names the right one."""
+    mended = bytearray(record)
+    if record.startswith(codecs.BOM_UTF8):  # left by joining files
+        mended[:3] = b"   "
     if b"\\ud" in record or b"\\uD" in record:
-        record = _SURROGATE.sub(lambda match: _REPLACEMENT if match[1] else match[0], record)
-    if b"NaN" not in record and b"Infinity" not in record:
-        return record
-    mended, at = bytearray(), 0
-    while match := _NOT_A_NUMBER.match(record, at):
-        mended += match[1] + (b"null" if match[0].endswith(b"NaN") else b"0")
-        at = match.end()
-    return bytes(mended + record[at:])
+        for match in _SURROGATE.finditer(record):
+            if match[1]:
+                mended[match.start() : match.end()] = _REPLACEMENT
+    at, count = 0, 0
+    while count < _MAX_FIELDS and (found := _NOT_A_NUMBER.match(record, at)):
+        at, count = found.end(), count + 1
+        mended[found.start(1) : at] = _NAN if found[1] == b"NaN" else b"0".ljust(len(found[1]))
+    return mended
 
 
 def _string_pieces(content: memoryview) -> Iterator[bytes]:

@@ -9,11 +9,11 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from maskmill.transforms.reading import limits
 from maskmill.transforms.reading.cleaning import unify_line_ends
 from maskmill.transforms.reading.source import Source
 
 _LOOKAHEAD_BYTES = 2048  # no boundary's pattern looks further
-_WINDOW_BYTES = 64 << 10
 #: Past this, counting the lines before a split would cost more than the line's number is worth.
 _MAX_COUNTED_BYTES = 4 << 30
 
@@ -47,14 +47,14 @@ def _tracked(source: Source, chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _up_to_boundary(source: Source, boundary: re.Pattern[bytes], offset: int) -> Iterator[bytes]:
-    size = _WINDOW_BYTES
+    size = limits.CHUNK_BYTES // 4
     while window := source.read(offset, size + _LOOKAHEAD_BYTES):
         match = boundary.search(window) if b"\n" in window or b"\r" in window else None
         if match and match.start() < size:
             yield window[: match.end()]
             return
         yield window[:size]
-        offset, size = offset + size, min(2 * size, 16 * _WINDOW_BYTES)
+        offset, size = offset + size, min(2 * size, 4 * limits.CHUNK_BYTES)
 
 
 def _name_line(source: Source, start: int, index: int) -> str:
