@@ -4,8 +4,10 @@ import pytest
 from reading.corpora import DOCUMENTS, WRITERS, as_arrow, read
 
 from maskmill.schemas import storage
+from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError, UsageError
-from maskmill.transforms.reading import find_files
+from maskmill.schemas.tally import Tally
+from maskmill.transforms.reading import find_files, plan_splits, read_split
 
 TREE = ["a.txt", "a[1].txt", "a1.txt", "b.jsonl", "sub/c.txt", "sub/deep/d.txt", "x[2]/e.txt"]
 PATTERNS = {
@@ -72,6 +74,11 @@ def test_a_companion_is_read_when_it_is_named(save, tmp_path):
     assert (tally.counts, tally.notes) == ({"in.files": 2}, {})
 
 
+def test_an_archive_beside_its_unpacked_copy_is_remarked_on(save):
+    _, tally = find_files([save("a.txt", "text"), save("a.txt.gz", "text")])
+    assert "may come twice" in tally.note_lines()[0]
+
+
 def test_a_datasets_folder_gives_its_rows_once(save, tmp_path):
     for name in ("dataset_dict.json", "train/dataset_info.json", "train/state.json"):
         save(name, "{}")
@@ -135,3 +142,14 @@ def test_files_on_s3_are_read_in_splits(s3_bucket):
         location = f"{s3_bucket}/data.{suffix}"
         storage.write_bytes(location, WRITERS[suffix](DOCUMENTS * 3))
         assert read(location, split_bytes=300).documents == DOCUMENTS * 3
+
+
+def test_a_large_file_on_s3_is_read_whole_and_a_change_is_noticed(s3_bucket):
+    location, config = f"{s3_bucket}/large.jsonl", Config(tokenizer="unused")
+    documents = [f"{number} {'word ' * 2000}end" for number in range(1100)]
+    storage.write_bytes(location, WRITERS["jsonl"](documents))
+    assert read(location).documents == read(location, split_bytes=4 << 20).documents == documents
+    (split,) = plan_splits(find_files([location])[0], config, split_bytes=1 << 30)
+    storage.write_bytes(location, b"other")
+    with pytest.raises(DataError, match="changed while the build ran"):
+        list(read_split(split, config, Tally()))

@@ -20,7 +20,7 @@ _SAMPLED_ROWS = 200
 _MAX_TITLE_ROWS = 30
 _MAX_NAME_LENGTH = 60
 _EXCEL_HINT = re.compile(rb'\s*"?sep=([^\n\w"])"?[,;\t]*\n', re.IGNORECASE)
-_NAME = rb'(?:"[^"\n]{0,40}"|(?:[A-Za-z_#\xc3-\xef][\w.#\x80-\xff-]{0,30}+(?: [\w.-]{1,20}+)?+)?+)'
+_NAME = rb'(?:"[^"\n]{0,40}"|(?:[A-Za-z_#\xc3-\xef][\w.#\x80-\xff-]{0,30}+(?: [\w.-]{1,20})?)?)'
 _AS_A_CELL = rb'(?im)(?:^|[,\t;|])"?%(name)b"?[,\t;|]|[,\t;|]"?%(name)b"?$'
 _NAMES = re.compile(rb"%b([,\t;|])%b(?:\1%b)*+\n" % (_NAME, _NAME, _NAME))
 

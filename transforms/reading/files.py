@@ -6,10 +6,13 @@ import re
 import stat
 from collections.abc import Iterator, Sequence
 
+from pyarrow import fs
+
 from maskmill.schemas import storage
 from maskmill.schemas.errors import DataError, UsageError
 from maskmill.schemas.storage import Entry
 from maskmill.schemas.tally import Tally
+from maskmill.transforms.reading import compression
 
 _WILDCARD = re.compile(r"[*?\[]")
 _COMPANION = re.compile(
@@ -47,6 +50,11 @@ def find_files(inputs: Sequence[str], *, exclude: str | None = None) -> tuple[li
     tally = Tally()
     tally.counts["in.files"] = len(files)
     taken = {entry.location for entry in files}
+    for location in taken:
+        if location.endswith(compression.SUFFIXES) and location.rpartition(".")[0] in taken:
+            tally.note(
+                "read as well as the uncompressed file of the same name, so its text may come twice", location
+            )
     for location, remark in search.passed_over.items():
         if location not in taken:
             tally.note(remark, location)
@@ -158,8 +166,6 @@ def _children(folder: str, real: str) -> dict[str, tuple[Entry | None, str]]:
     """What a folder holds, by name, each with its real path. None stands for what can't be read."""
     children: dict[str, tuple[Entry | None, str]] = {}
     if storage.is_remote(folder):
-        from pyarrow import fs
-
         system, path = storage.resolve(folder)
         for info in system.get_file_info(fs.FileSelector(path, allow_not_found=True)):
             name = info.path[len(path) :].strip("/")

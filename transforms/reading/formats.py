@@ -73,7 +73,7 @@ _SNIFFED_BYTES = 16 << 10
 
 _JSON_OBJECT = re.compile(rb"""\{\s*+(?:"(?:[^"\\\n]|\\.)*+"\s*:|'\w+'\s*:|\}\s*\{)""")
 _JSON_ARRAY = re.compile(
-    rb'\[\s*+(?:null\s*,\s*)*+(?:%b|"(?:[^"\\\n]++|\\.)*+(?:"\s*,\s*(?:["{]|null)|"\s*\]\s*\Z|\\?\Z)|\]\s*\Z)'
+    rb'\[\s*+(?:null\s*,\s*){0,100}(?:%b|"(?:[^"\\\n]++|\\.)*+(?:"\s*,\s*(?:["{]|null)|"\s*\]\s*\Z|\\?\Z)|\]\s*\Z)'
     % _JSON_OBJECT.pattern
 )
 _OBJECT_LINE = re.compile(rb'^[ \t]*\{ ?".*\}[ \t]*$', re.MULTILINE)

@@ -13,7 +13,7 @@ _TITLE = rb" ?= [^=\r\n][^\r\n]{0,%d} =[ \t]{0,16}"
 _BEFORE_TITLE = re.compile(rb"\n(?=%b(?:\n|\Z))" % (_TITLE % 2000))
 _DOC_TAG = rb"<doc(?: [^\r\n]{0,%d})?>[ \t]{0,16}"
 _BEFORE_DOC = re.compile(rb"\n(?=%b(?:\n|\Z))" % (_DOC_TAG % 8000))
-_DOC_START = re.compile(rb"\s*+%b\n" % (_DOC_TAG % 8000))
+_DOC_START = re.compile(rb"\s*+%b(?:\n|\Z)" % (_DOC_TAG % 8000))
 
 #: These see bytes before they are decoded. They may miss a cut, but find none that the patterns above don't.
 BOUNDARIES = {

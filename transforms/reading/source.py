@@ -1,6 +1,7 @@
 """A split of a file, and that file while it is being read."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, cast
@@ -70,11 +71,17 @@ class Source:
         if not self.is_remote:
             yield from (self.read(at, min(step, end - at)) for at in range(start, end, step))
             return
-        size = limits.HEAD_BYTES  # many callers want no more
         while start < end:
-            data = self.read(start, min(size, end - start))
+            data = (
+                self.read(start, min(_REMOTE_READ_BYTES, end - start)) if start else self._remote_head[:end]
+            )
             yield from (data[at : at + step] for at in range(0, len(data), step))
-            start, size = start + size, _REMOTE_READ_BYTES
+            start += len(data)
+
+    @functools.cached_property
+    def _remote_head(self) -> bytes:
+        """One request for all that the survey of an uncompressed file looks at."""
+        return self.read(0, limits.HEAD_BYTES + limits.CHUNK_BYTES)
 
     def check_unchanged(self) -> None:
         if self.is_remote:
