@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from maskmill.pipeline.beam_import import import_beam
+from maskmill.pipeline.insight.commands import add_insight_commands
 from maskmill.pipeline.options import add_build_options, add_config_options, add_run_options, build_call
 from maskmill.pipeline.summary import entry_line, summary_json, summary_lines
 from maskmill.pipeline.terminal import printable
@@ -68,6 +69,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     remask.add_argument("dataset", metavar="DIR")
     add_run_options(remask)
     add_config_options(remask, MASKING_OPTIONS, show_defaults=False)
+    add_insight_commands(add)
     return parser, parsers
 
 

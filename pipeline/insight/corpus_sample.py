@@ -1,0 +1,178 @@
+"""A fair sample of a corpus, in two steps, because reading is far cheaper than tokenizing.
+
+Some splits are read, each from its start, to learn how much text their bytes hold. That text is then
+thinned, so that every part of the corpus has the same chance to be tokenized.
+"""
+
+import concurrent.futures
+import contextlib
+import dataclasses
+import random
+import time
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from maskmill.schemas import storage
+from maskmill.schemas.config import Config
+from maskmill.schemas.tally import Tally
+from maskmill.transforms.reading import Split, read_split
+from maskmill.transforms.sentences import piece_texts
+
+#: About how much text is read, and how much of it is tokenized.
+READ_BYTES, SAMPLE_BYTES = 2**27, 2**23
+#: How many splits are read: few if they are large or remote, many if they are tiny.
+FEWEST_SPLITS, MOST_SPLITS, MOST_REMOTE_SPLITS = 40, 4096, 128
+_BYTES_PER_DOCUMENT = 64  # what its bookkeeping weighs
+_USUAL_EXPANSION = 3
+_REMOTE_READERS = 16
+
+
+class Text(NamedTuple):
+    content: bytes  # a document, or a piece of a long one
+    plain: bool
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CorpusSample:
+    texts: list[Text]
+    is_everything: bool  # `texts` are the whole corpus, uncut
+    #: Estimates for the whole corpus: "in.documents", "in.text_bytes" and what the readers count.
+    counts: Counter[str]
+    reading_seconds: float  # of CPU, for the whole corpus
+    notes: list[str]
+    share_read: float  # of the stored bytes
+    cut_short: list[Split]  # those of which only the start was read
+
+
+@dataclasses.dataclass(kw_only=True)
+class _Probe:
+    split: Split
+    texts: list[Text] = dataclasses.field(default_factory=list)
+    tally: Tally = dataclasses.field(default_factory=Tally)
+    stored_bytes: int = 0  # that were read
+    scale: float = 1  # how much of the corpus each byte that was read stands for
+    stride: int = 1  # `texts` has one in so many
+    is_cut: bool = False  # `texts` are no longer whole documents
+    seconds: float = 0
+
+
+def sample_corpus(splits: list[Split], config: Config) -> CorpusSample:
+    total = sum(_weight(split) for split in splits)
+    is_remote = any(storage.is_remote(split.location) for split in splits)
+    chosen = _choose(splits, MOST_REMOTE_SPLITS if is_remote else MOST_SPLITS)
+
+    def probe(split: Split) -> _Probe:
+        return _probe(split, chosen[split], READ_BYTES * chosen[split] / total, config)
+
+    pool = concurrent.futures.ThreadPoolExecutor(_REMOTE_READERS)
+    try:
+        probes = list(pool.map(probe, chosen) if is_remote else map(probe, chosen))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+    tally, estimates = Tally(), dict[str, float]()
+    for found in probes:
+        tally.add(found.tally)
+        for name, count in found.tally.counts.items():
+            estimates[name] = estimates.get(name, 0) + count * found.scale
+    counts = Counter({name: round(count) for name, count in estimates.items()})
+    cut_short = [found.split for found in probes if found.stored_bytes < found.split.stored_bytes]
+    weight = counts["in.text_bytes"] + _BYTES_PER_DOCUMENT * counts["in.documents"]
+    is_everything = (
+        len(chosen) == len(splits)
+        and not cut_short
+        and not any(found.is_cut for found in probes)
+        and weight <= SAMPLE_BYTES
+    )
+    return CorpusSample(
+        texts=[t for found in probes for t in found.texts]
+        if is_everything
+        else _thinned(probes, weight, config),
+        is_everything=is_everything,
+        counts=counts,
+        reading_seconds=sum(found.seconds * found.scale for found in probes),
+        notes=tally.note_lines(),
+        share_read=sum(found.stored_bytes for found in probes) / max(1, sum(s.stored_bytes for s in splits)),
+        cut_short=cut_short,
+    )
+
+
+def _weight(split: Split) -> int:
+    return max(1, split.stored_bytes)
+
+
+def _choose(splits: list[Split], most: int) -> dict[Split, float]:
+    """Splits drawn in proportion to their size, each with the stored bytes that it stands for."""
+    sizes = np.array([_weight(split) for split in splits], np.float64)
+    usual_cost = np.average(np.minimum(sizes * _USUAL_EXPANSION, READ_BYTES / FEWEST_SPLITS), weights=sizes)
+    count = min(most, max(FEWEST_SPLITS, int(READ_BYTES / usual_cost)))
+    if len(splits) <= count or (len(splits) <= most and sizes.sum() * _USUAL_EXPANSION <= READ_BYTES):
+        return dict(zip(splits, sizes.tolist(), strict=True))
+    # A split too large to be missed stands for itself. The rest share the other draws.
+    is_sure = np.zeros(len(splits), np.bool_)
+    while (more := ~is_sure & (sizes * (count - is_sure.sum()) > sizes[~is_sure].sum())).any():
+        is_sure |= more
+    ends, draws = np.cumsum(sizes * ~is_sure), count - int(is_sure.sum())
+    step, luck = ends[-1] / draws, random.Random(0)
+    # One draw in each stretch, anywhere in it: even steps could fall in with a pattern in the files' names.
+    hits = ends.searchsorted([(number + luck.random()) * step for number in range(draws)])
+    weights = sizes * is_sure + np.bincount(hits, minlength=len(splits)) * step
+    return {splits[number]: float(weights[number]) for number in np.flatnonzero(weights)}
+
+
+def _probe(split: Split, stands_for: float, budget: float, config: Config) -> _Probe:
+    found, started = _Probe(split=split), time.thread_time()
+    counts, weight, first = found.tally.counts, 0, (0, 0)
+    with contextlib.closing(read_split(split, config, found.tally)) as batches:  # type: ignore[type-var]
+        for number, batch in enumerate(batches):
+            size = sum(map(len, batch.documents))
+            counts.update({"in.documents": len(batch.documents), "in.text_bytes": size})
+            found.texts += [Text(document, batch.plain) for document in batch.documents]
+            found.stored_bytes += batch.stored_bytes
+            weight += size + _BYTES_PER_DOCUMENT * len(batch.documents)
+            if number == 0:
+                first = size, batch.stored_bytes
+            elif weight >= budget and first[1] < found.stored_bytes < split.stored_bytes:
+                # A reader is always somewhat ahead of its documents, and the first batch is charged with that.
+                rate = (counts["in.text_bytes"] - first[0]) / (found.stored_bytes - first[1])
+                found.scale = rate * stands_for / counts["in.text_bytes"]
+                break
+        else:
+            found.stored_bytes, found.scale = split.stored_bytes, stands_for / _weight(split)
+    found.seconds = time.thread_time() - started
+    if weight > (held := max(2 * budget, SAMPLE_BYTES)):  # one document can be 256 MiB
+        found.stride, found.is_cut = int(2 * weight / held), True
+        found.texts = _pieces(found.texts, config)[:: found.stride]
+    return found
+
+
+def _pieces(texts: list[Text], config: Config) -> list[Text]:
+    """Long documents in pieces of 128 KiB to 1 MiB, so that a sample holds many."""
+    config = dataclasses.replace(config, max_seq_length=min(config.max_seq_length, 4096))
+    return [
+        Text(piece, text.plain)
+        for text in texts
+        for part in piece_texts(text.content, config)
+        if (piece := part.strip())
+    ]
+
+
+def _thinned(probes: list[_Probe], weight: int, config: Config) -> list[Text]:
+    pieces = [_pieces(found.texts, config) for found in probes]
+    texts = [text for own in pieces for text in own]
+    if not texts:
+        return []
+    stands_for = np.repeat([found.scale * found.stride for found in probes], list(map(len, pieces)))
+    sizes = np.fromiter((len(text.content) for text in texts), np.int64, len(texts))
+    # A piece can't be taken twice, so those that stand for most bound the share, unless they hardly matter.
+    by_scale = np.argsort(stands_for)
+    text_so_far = np.cumsum((stands_for * sizes)[by_scale])
+    share = min(
+        SAMPLE_BYTES / weight, 1 / stands_for[by_scale[text_so_far.searchsorted(0.99 * text_so_far[-1])]]
+    )
+    # Even steps through each class of size, or a few long pieces more or less would tilt the sample.
+    order = np.argsort(np.frexp(sizes)[1], kind="stable")
+    taken = order[np.diff(np.floor(np.cumsum(stands_for[order] * share) + 0.5), prepend=0) > 0]
+    return [texts[number] for number in taken.tolist()] or texts[:1]
