@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import os
 import uuid
+from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 import pyarrow as pa
@@ -121,15 +122,26 @@ def _upload(location: str, data: bytes | pa.Buffer) -> None:
 def delete(location: str) -> None:
     """Deletes a file if it exists."""
     system, path = resolve(location)
-    with contextlib.suppress(FileNotFoundError):
+    with _unless_gone(location):
         system.delete_file(path)
 
 
 def delete_folder(folder: str) -> None:
     """Deletes a folder with all in it, if it exists."""
     system, path = resolve(folder)
-    with contextlib.suppress(FileNotFoundError):
+    with _unless_gone(folder):
         system.delete_dir(path)
+
+
+@contextlib.contextmanager
+def _unless_gone(location: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        pass
+    except OSError:  # GCS reports a missing folder without an error number
+        if stat(location) is not None:
+            raise
 
 
 def delete_if_empty(folder: str) -> None:
