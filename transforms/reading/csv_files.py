@@ -47,7 +47,8 @@ def read_table(source: Source, blocks: Iterable[Block], survey: Survey) -> Itera
         texts, end = rows.read(data, is_sound=is_sound, is_last=False)
         if len(data) - end > limits.MAX_RECORD_BYTES:
             raise source.too_large(rows.line, remedy="look for a quote that is never closed")
-        pending.write(memoryview(data)[end:])
+        pending = io.BytesIO(data[end:])  # no copy where the open row is all of it
+        pending.seek(0, io.SEEK_END)
         # Waiting for twice as much keeps the scans of one long cell linear in all.
         needed = min(2 * pending.tell(), limits.MAX_RECORD_BYTES + 1)
         is_sound = is_sound or not pending.tell()
@@ -96,7 +97,7 @@ class _Rows:
         at = counted = 0
         while at < len(data):
             match = match_row(data, at) if is_sound else None
-            if match and (text := dialect.unquoted(match[1])) != name and match.end() > at + 1:
+            if match and (text := dialect.unquoted(match, 1)) != name and match.end() > at + 1:
                 texts.append(text)
                 at = match.end()
                 continue

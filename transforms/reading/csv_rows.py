@@ -11,6 +11,7 @@ import re
 from maskmill.transforms.reading import limits
 
 QUOTED_CELL = re.compile(rb'"[^"]*+(?:""[^"]*+)*+"')
+_OPENING_QUOTE = {False: re.compile(b'"'), True: re.compile(b' *"')}
 
 
 class OpenQuote(Exception):
@@ -27,11 +28,13 @@ class Dialect:
     has_quotes: bool = True
     has_spaces: bool = False  # between a delimiter and a quote
 
-    def unquoted(self, cell: bytes) -> bytes:
-        bare = cell.strip(b" ") if self.has_spaces else cell
-        if not self.has_quotes or not bare.startswith(b'"'):
-            return cell
-        text = bare[1:-1]
+    def unquoted(self, match: re.Match[bytes], group: int) -> bytes:
+        """The text of a matched cell, which is sliced only once since it can be huge."""
+        data, (start, end) = match.string, match.span(group)
+        quote = _OPENING_QUOTE[self.has_spaces].match(data, start, end) if self.has_quotes else None
+        if not quote:
+            return data[start:end]
+        text = data[quote.end() : data.rindex(b'"', start, end)]
         return text.replace(b'""', b'"') if b'"' in text else text
 
 
@@ -58,7 +61,7 @@ def split_row(dialect: Dialect, data: bytes, start: int) -> tuple[list[bytes], i
     """The cells of the row at `start`, and where the next row begins."""
     cells, match_cell = [], _cell(dialect).match
     while match := match_cell(data, start):
-        cells.append(dialect.unquoted(match[0]))
+        cells.append(dialect.unquoted(match, 0))
         follower, start = data[match.end() : match.end() + 1], match.end() + 1
         if follower in (b"\n", b""):
             return cells, min(start, len(data))

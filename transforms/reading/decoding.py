@@ -26,6 +26,12 @@ class Block(NamedTuple):
     line: int  # how many lines of the split come before it
     is_sound: bool  # if not, bad records are to be skipped and some of these have a `flaw`
 
+    def lines(self) -> list[bytes]:
+        """Each with its line feed."""
+        if self.data.find(b"\n") in (-1, len(self.data) - 1):
+            return [self.data]
+        return io.BytesIO(self.data).readlines()  # faster than split
+
 
 def flaw(record: bytes) -> str | None:
     if not is_utf8(record):
@@ -34,11 +40,11 @@ def flaw(record: bytes) -> str | None:
 
 
 def line_blocks(
-    source: Source, chunks: Iterable[bytes], *, encoding: str, offset: int, cut_at_commas: bool
+    source: Source, chunks: Iterable[bytes], *, encoding: str, offset: int, cut_within_lines: bool
 ) -> Iterator[Block]:
     """Blocks of whole lines, from chunks that begin `offset` bytes into the file's content.
 
-    With `cut_at_commas` a block may end after a comma too, for a JSON array that is all on one line.
+    With `cut_within_lines` a block may end after a comma or space, for a JSON array that is all on one line.
     """
     if encoding != "utf-8":
         chunks = _transcoded(source, chunks, encoding, offset)
@@ -47,8 +53,10 @@ def line_blocks(
     for chunk in itertools.chain(filter(None, chunks), [b""]):
         # A carriage return at the very end may be half of a CRLF.
         cut = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
-        if cut_at_commas and not cut:
-            cut = chunk.rfind(b",") + 1
+        if cut and pending.tell() > limits.BATCH_BYTES:  # alone in its block, a long line needs no copy
+            cut = chunk.find(b"\n") + 1 or cut
+        if cut_within_lines and not cut:
+            cut = chunk.rfind(b",") + 1 or chunk.rfind(b" ") + 1
         if chunk and not cut:
             pending.write(chunk)
             if pending.tell() > limits.MAX_RECORD_BYTES + 1:

@@ -20,8 +20,7 @@ _MARK_OF_BYTE = bytes(_MARKS.get(chr(byte), 0) for byte in range(256))
 def read_json_lines(source: Source, blocks: Iterable[Block], head_lines: bytes) -> Iterator[list[bytes]]:
     picker = TextPicker(source, head_lines.lstrip().split(b"\n", SAMPLED_RECORDS)[:SAMPLED_RECORDS])
     for block in blocks:
-        lines = io.BytesIO(block.data).readlines()  # several times faster than split
-        yield picker.documents(lines, block.line.__add__, is_sound=block.is_sound)
+        yield picker.documents(block.lines(), block.line.__add__, is_sound=block.is_sound)
 
 
 def read_json_values(source: Source, blocks: Iterable[Block], head: bytes) -> Iterator[list[bytes]]:

@@ -39,7 +39,7 @@ def document_mode(source: Source, head: bytes) -> str:
 
 def read_lines(source: Source, blocks: Iterable[Block]) -> Iterator[list[bytes]]:
     for block in blocks:
-        yield stripped(_sound(source, block, block.data.split(b"\n")))
+        yield stripped(_sound(source, block, block.lines()))
 
 
 def read_paragraphs(source: Source, blocks: Iterable[Block]) -> Iterator[list[bytes]]:

@@ -91,7 +91,7 @@ def _line_blocks(source: Source, survey: Survey, layout: str) -> Iterator[Block]
     else:
         return None
     return line_blocks(
-        source, chunks, encoding=survey.encoding, offset=offset, cut_at_commas=layout == "json"
+        source, chunks, encoding=survey.encoding, offset=offset, cut_within_lines=layout == "json"
     )
 
 
