@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 from reading.corpora import DOCUMENTS, WRITERS, as_arrow, read
@@ -8,6 +10,8 @@ from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError, UsageError
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.reading import find_files, plan_splits, read_split
+from support import ROOT
+from support.google_cloud import BUCKET, google_cloud
 
 TREE = ["a.txt", "a[1].txt", "a1.txt", "b.jsonl", "sub/c.txt", "sub/deep/d.txt", "x[2]/e.txt"]
 PATTERNS = {
@@ -135,6 +139,22 @@ def test_patterns_work_on_s3_as_they_do_locally(s3_bucket):
     for pattern, expected in PATTERNS.items():
         assert names(f"{s3_bucket}/in", pattern) == sorted(expected)
     assert len(names(s3_bucket, "", exclude=f"{s3_bucket}/in/sub")) == len(TREE) - 2
+
+
+def test_folders_on_gcs_are_found_without_marker_objects():
+    script = (
+        "import sys; from reading.corpora import read; "
+        "print([len(read(path, split_bytes=300).documents) for path in sys.argv[1:]])"
+    )
+    with google_cloud() as cloud:
+        for name in ("a.txt", "sub/b.jsonl", "sub/deep/c.parquet"):
+            cloud.objects[f"in/{name}"] = WRITERS[name.partition(".")[2]](DOCUMENTS)
+        command = [sys.executable, "-c", script, f"gs://{BUCKET}/in", f"gs://{BUCKET}/*/**/*.parquet"]
+        environment = {**os.environ, **cloud.environment()}
+        printed = subprocess.check_output(
+            command, cwd=ROOT / "tests", env=environment, text=True, timeout=120
+        )
+    assert printed.strip() == "[12, 4]"
 
 
 def test_files_on_s3_are_read_in_splits(s3_bucket):

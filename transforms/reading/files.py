@@ -6,13 +6,15 @@ import re
 import stat
 from collections.abc import Iterator, Sequence
 
-from pyarrow import fs
-
 from maskmill.schemas import storage
 from maskmill.schemas.errors import DataError, UsageError
 from maskmill.schemas.storage import Entry
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.reading import compression
+
+#: What a folder holds, by name and whether it is a folder (in a bucket, both can share a name), each with its
+#: real path. None stands for what can't be read.
+Children = dict[tuple[str, bool], tuple[Entry | None, str]]
 
 _WILDCARD = re.compile(r"[*?\[]")
 _COMPANION = re.compile(
@@ -66,6 +68,7 @@ class _Search:
     def __init__(self, exclude: str | None) -> None:
         self.found: dict[str, Entry] = {}  # by real path, so that a link doesn't bring a file twice
         self.passed_over: dict[str, str] = {}
+        self._remote_folders: dict[str, Children] = {}
         self._excluded = _real(storage.absolute(exclude)) if exclude else None
 
     def add(self, given: str) -> None:
@@ -95,12 +98,13 @@ class _Search:
             return
         if real == self._excluded or real in parents:
             return
-        children = _children(entry.location, real)
-        for name, (child, child_real) in children.items():
+        children = self._children(entry.location, real)
+        in_datasets_folder = ("dataset_info.json", False) in children
+        for (name, is_folder), (child, child_real) in children.items():
             for rest, is_named in _match(name, pattern):
-                if rest != ("**",) and not (child and child.is_folder):
+                if rest != ("**",) and not is_folder:
                     continue
-                if not is_named and (remark := _reason_to_pass_over(name, "dataset_info.json" in children)):
+                if not is_named and (remark := _reason_to_pass_over(name, in_datasets_folder)):
                     self.passed_over[storage.join(entry.location, name)] = remark
                 elif child is None:
                     raise DataError(
@@ -109,6 +113,13 @@ class _Search:
                     )
                 else:
                     yield from self._walk(child, child_real, rest, (*parents, real))
+
+    def _children(self, folder: str, real: str) -> Children:
+        if not storage.is_remote(folder):
+            return _local_children(folder, real)
+        if folder not in self._remote_folders:
+            self._remote_folders.update(_remote_tree(folder))
+        return self._remote_folders[folder]
 
 
 def _match(name: str, pattern: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], bool]]:
@@ -162,24 +173,31 @@ def _local_entry(path: str) -> Entry | None:
     return None
 
 
-def _children(folder: str, real: str) -> dict[str, tuple[Entry | None, str]]:
-    """What a folder holds, by name, each with its real path. None stands for what can't be read."""
-    children: dict[str, tuple[Entry | None, str]] = {}
-    if storage.is_remote(folder):
-        system, path = storage.resolve(folder)
-        for info in system.get_file_info(fs.FileSelector(path, allow_not_found=True)):
-            name = info.path[len(path) :].strip("/")
-            if name:
-                location = storage.join(folder, name)
-                entry = Entry(location, not info.is_file, info.size or 0, info.mtime_ns or 0)
-                children[name if info.is_file or name not in children else name + "/"] = entry, location
-        return children
+def _remote_tree(root: str) -> dict[str, Children]:
+    """Each folder at or below `root`. Listed level by level, gs:// would hide those that have no marker."""
+    tree: dict[str, Children] = {root: {}}
+    for file in storage.list_files(root):
+        *folders, name = file.location[len(root) + 1 :].split("/")
+        parent = root
+        for folder in folders:
+            location = f"{parent}/{folder}"
+            if location not in tree:
+                tree[location] = {}
+                tree[parent][folder, True] = Entry(location, True, 0, 0), location
+            parent = location
+        tree[parent][name, False] = file, file.location
+    return tree
+
+
+def _local_children(folder: str, real: str) -> Children:
+    children: Children = {}
     with os.scandir(folder) as items:
         for item in items:
             if not item.is_symlink():
-                children[item.name] = _local_entry(item.path), f"{real.rstrip('/')}/{item.name}"
+                entry, target = _local_entry(item.path), f"{real.rstrip('/')}/{item.name}"
             elif os.path.exists(item.path):
-                children[item.name] = _local_entry(item.path), os.path.realpath(item.path)
+                entry, target = _local_entry(item.path), os.path.realpath(item.path)
             else:
-                children[item.name] = None, item.path
+                entry, target = None, item.path
+            children[item.name, bool(entry and entry.is_folder)] = entry, target
     return children
