@@ -120,7 +120,7 @@ def _mask(
                     if follows_frame:
                         b_words[i] = bounds - first_bound[i]
                     all_word_bounds[bounds] = text - text_bounds[i]
-                    bounds += follows_frame or starts_word(word_flags, row_tokens[at - 1], row_tokens[at])
+                    bounds += follows_frame or starts_word(word_flags, row_tokens, at)
                 all_word_bounds[bounds] = texts - text_bounds[i]
                 bounds += 1
                 first_bound[i + 1] = bounds

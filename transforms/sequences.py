@@ -23,7 +23,7 @@ def cut_sequences(tokens: UInt32s, lengths: Int64s, room: int, word_flags: Bytes
         while start < end:
             stop = min(end, start + room)
             if stop < end:
-                while stop > start and not starts_word(word_flags, tokens[stop - 1], tokens[stop]):
+                while stop > start and not starts_word(word_flags, tokens[:end], stop):
                     stop -= 1
                 if stop == start:
                     stop = start + room

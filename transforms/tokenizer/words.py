@@ -11,6 +11,13 @@ STARTS = 1  # it starts a word
 ENDS = 2  # the next token starts a word
 UNSPACED = 4  # it starts a word unless it follows a BARE token
 BARE = 8  # it is only the space before a word
+# The bytes E0 and E1 open characters of spaced and unspaced scripts alike. Where one is a token by itself,
+# it counts as UNSPACED if the next token has the flag above its own.
+LONE_E0, THAI_AFTER_E0, LONE_E1, KHMER_AFTER_E1 = 16, 32, 64, 128
+_FIRST_BYTE_FLAGS = {
+    **dict.fromkeys(range(0xB8, 0xC0), THAI_AFTER_E0),
+    **dict.fromkeys((0x80, 0x81, 0x82, 0x9E, 0x9F), KHMER_AFTER_E1),
+}
 
 _THAI_LIKE = "\u0e00-\u0eff\u0f00-\u0fff\u1000-\u109f\u1780-\u17ff"  # with Lao, Tibetan, Burmese and Khmer
 _HAN_AND_KANA = "\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff"
@@ -71,7 +78,8 @@ def _byte_level_flags(token: str) -> int:
 def _bytes_flags(token: bytes) -> int:
     text = token.decode("utf-8", "replace")
     part = UNSPACED if text.startswith("\ufffd") and _IS_UNSPACED_PART(token) else 0
-    return part | _text_flags(text)
+    lone = {b"\xe0": LONE_E0, b"\xe1": LONE_E1}.get(token, 0)
+    return part | lone | (_FIRST_BYTE_FLAGS.get(token[0], 0) if token else 0) | _text_flags(text)
 
 
 def _is_mark(character: str) -> bool:
