@@ -7,7 +7,6 @@ It is named outright because plain `DirectRunner` would first try to download Pr
 import contextlib
 import dataclasses
 import logging
-import threading
 import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -31,8 +30,6 @@ class _Running:
     job: Job
     pool: WorkerPool
     failure: BaseException | None = None
-    #: Held while a step works, so that Ctrl-C can wait for Beam's thread to stop.
-    is_working: threading.Lock = dataclasses.field(default_factory=threading.Lock)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,27 +87,27 @@ def _pipeline(job: Job, pool: WorkerPool) -> Iterator[tuple[beam.Pipeline, str]]
     try:
         with beam.Pipeline(FnApiRunner(), PipelineOptions([])) as pipeline:
             yield pipeline, name
-    except Exception:
-        if running.failure is None:
-            raise
-        raise running.failure from None
+    except Exception as wrapped:
+        if running.failure is not None:
+            raise running.failure from None
+        if "KeyboardInterrupt" in str(wrapped):  # Ctrl-C between our steps
+            raise KeyboardInterrupt from None
+        raise
     finally:
         del _RUNNING[name]
         pool.close()
-        with running.is_working:
-            beam_log.setLevel(level)
+        beam_log.setLevel(level)
 
 
 @contextlib.contextmanager
 def _step(name: str) -> Iterator[_Running]:
     """Keeps a step's own error, which Beam would wrap and reword."""
     running = _RUNNING[name]
-    with running.is_working:
-        try:
-            yield running
-        except Exception as error:
-            running.failure = error
-            raise RuntimeError("a step failed") from None
+    try:
+        yield running
+    except BaseException as error:
+        running.failure = error
+        raise RuntimeError("a step failed") from None
 
 
 def _run_tasks(stage: _Tasks, name: str, title: str, unit: str) -> list[Any]:

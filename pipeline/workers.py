@@ -76,10 +76,8 @@ class _Worker:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         status = self._process.returncode or 0
-        lines = []
-        if not self._log.closed:
-            self._log.seek(0)
-            lines = self._log.read().decode(errors="replace").strip().splitlines()
+        self._log.seek(0)
+        lines = self._log.read().decode(errors="replace").strip().splitlines()
         if status == -signal.SIGKILL:
             cause = "was killed (SIGKILL), perhaps for lack of memory; lower --workers and"
         else:
@@ -89,7 +87,7 @@ class _Worker:
 
     def stop(self) -> None:
         self._process.kill()
-        with self._process, self._log:
+        with self._process, self._log, self.connection:
             pass
 
 
@@ -101,7 +99,6 @@ class WorkerPool:
         self._workers: list[_Worker] = []
         self._job: Any = None
         self._own_steps: Any = None
-        self._is_closed = False
 
     def __enter__(self) -> "WorkerPool":
         return self
@@ -110,15 +107,13 @@ class WorkerPool:
         self.close()
 
     def close(self) -> None:
-        """Ends the processes. A `run` in another thread fails soon after."""
-        self._is_closed = True
         workers, self._workers = self._workers, []
         for worker in workers:
             worker.stop()
 
     def start(self, count: int) -> None:
         """Starts processes ahead of their tasks, so that they load while this one does."""
-        while len(self._workers) < min(count, self._size) and self._size > 1 and not self._is_closed:
+        while len(self._workers) < min(count, self._size) and self._size > 1:
             self._workers.append(_Worker())
 
     def set_job(self, job: Any) -> None:
@@ -130,8 +125,6 @@ class WorkerPool:
         weights_left = [task.weight for task in tasks]
 
         def report(task: int, amount: int) -> None:
-            if self._is_closed:
-                raise MaskmillError("the build was stopped")
             amount = min(amount, weights_left[task])
             weights_left[task] -= amount
             advance(amount)
@@ -159,10 +152,8 @@ class WorkerPool:
         # The largest first, so that the last to finish is a small one.
         waiting = deque(sorted(range(len(tasks)), key=lambda number: -tasks[number].weight))
         by_connection: dict[Any, _Worker] = {worker.connection: worker for worker in self._workers}
-        if not by_connection:
-            raise MaskmillError("the build was stopped")
-        while waiting or any(worker.task is not None for worker in by_connection.values()):
-            for worker in by_connection.values():
+        while waiting or any(worker.task is not None for worker in self._workers):
+            for worker in self._workers:
                 if worker.task is None and waiting:
                     worker.task = waiting.popleft()
                     with _watching(worker) as connection:
