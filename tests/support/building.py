@@ -15,7 +15,11 @@ _numbers = itertools.count()
 def build_toy(folder, documents, family="wordpiece", *, workers=1, **options):
     """Builds from a list of texts, or from a path, into a new folder below `folder`, and returns that."""
     number = next(_numbers)
-    corpus = write_jsonl(folder / f"corpus-{number}.jsonl", documents) if isinstance(documents, list) else documents
+    corpus = (
+        write_jsonl(folder / f"corpus-{number}.jsonl", documents)
+        if isinstance(documents, list)
+        else documents
+    )
     options.setdefault("tokenizer", write_tokenizer(folder, family))
     options.setdefault("max_seq_length", 64)
     build(corpus, folder / f"dataset-{number}", Config(**options), workers=workers)
@@ -23,7 +27,9 @@ def build_toy(folder, documents, family="wordpiece", *, workers=1, **options):
 
 
 def run_command(*arguments, **options):
-    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+    )
 
 
 def files_in(folder):

@@ -51,6 +51,7 @@ class Tokenize(beam.PTransform):  # type: ignore[misc]
         return documents | "Blocks" >> beam.ParDo(tokenize).with_output_types(TokenBlock)
 
 
+@beam.typehints.with_input_types(str | Documents | None)
 class TokenizeFn(beam.DoFn):  # type: ignore[misc]
     def __init__(self, tokenizer: Tokenizer, config: Config) -> None:
         super().__init__()

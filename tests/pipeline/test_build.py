@@ -1,0 +1,266 @@
+"""What a finished build holds, read back without maskmill's code."""
+
+import gzip
+import hashlib
+import json
+import shutil
+import zlib
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from maskmill.pipeline import build
+from maskmill.schemas import Config, DataError, MaskmillError, read_manifest
+from maskmill.transforms import assemble, bundles, layout, spill
+from support.building import build_toy
+from support.decoded import (
+    document_id,
+    documents_of,
+    library_ids,
+    manifest_of,
+    rows_of,
+    sequences_of,
+    shard_bytes,
+)
+from support.toy import FAMILIES, toy_definition, toy_documents, write_jsonl, write_tokenizer
+
+DOCUMENTS = toy_documents(300)
+
+
+def expected_ids(documents, family="wordpiece"):
+    return dict(zip(map(document_id, documents), library_ids(toy_definition(family), documents), strict=True))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("options", [{}, {"packing": "none"}, {"max_seq_length": 8, "shard_tokens": 5000}])
+def test_no_token_is_lost_or_repeated(tmp_path, family, options):
+    dataset = build_toy(tmp_path, DOCUMENTS, family, dupe_factor=1, **options)
+    assert documents_of(dataset) == expected_ids(DOCUMENTS, family)
+    assert max(len(row["input_ids"]) for row in rows_of(dataset)) == options.get("max_seq_length", 64)
+    assert any(len(row["sequence_lengths"]) > 1 for row in rows_of(dataset)) == ("packing" not in options)
+
+
+def test_a_document_that_fits_stays_whole_and_others_are_cut_between_words(tmp_path):
+    names, expected = list(toy_definition("wordpiece")["model"]["vocab"]), expected_ids(DOCUMENTS)
+    for sequence in sequences_of(build_toy(tmp_path, DOCUMENTS, dupe_factor=1)):
+        assert (sequence.ids[0], sequence.ids[-1]) == (2, 3)
+        assert not names[sequence.ids[1]].startswith("##")
+        assert len(expected[sequence.document]) > 62 or sequence.ids[1:-1] == expected[sequence.document]
+
+
+def test_the_longest_rows_and_the_widest_ids_fit_their_columns(tmp_path):
+    model = toy_definition("wordpiece")["model"]
+    vocab = model["vocab"] | {f"w{i}": i for i in range(len(model["vocab"]), 70_000)}
+    tokenizer = write_tokenizer(tmp_path / "wide", model=model | {"vocab": vocab})
+    dataset = build_toy(
+        tmp_path, ["w69999 " * 40_000], tokenizer=tokenizer, max_seq_length=32768, dupe_factor=1
+    )
+    assert list(documents_of(dataset).values()) == [[69_999] * 40_000]
+    assert max(max(s.masks[0]) for s in sequences_of(dataset)) > 32_700
+
+
+@pytest.mark.parametrize("objective", ["mlm", "nsp"])
+def test_the_bytes_depend_only_on_the_documents_and_the_config(tmp_path, monkeypatch, objective):
+    options = {"objective": objective, "shard_tokens": 9000, "validation_fraction": 0.1, "dupe_factor": 2}
+    documents = DOCUMENTS + DOCUMENTS[:20]
+    first = build_toy(tmp_path, documents, **options)
+    assert len(shard_bytes(first)) > 3
+
+    mixed = tmp_path / "mixed"
+    mixed.mkdir()
+    pq.write_table(pa.table({"text": documents[:100]}), mixed / "z.parquet")
+    (mixed / "y.gz").write_bytes(gzip.compress(write_jsonl(tmp_path / "y", documents[100:200]).read_bytes()))
+    write_jsonl(mixed / "x.jsonl", [f" {text}\n".replace("\n", "\r\n") for text in documents[:199:-1]])
+    monkeypatch.setattr(bundles, "_SMALLEST", 2000)
+    others = [build_toy(tmp_path, mixed, workers=2, **options)]
+    monkeypatch.setattr(spill, "RUN_BYTES", 1)
+    monkeypatch.setattr(assemble, "_TOKENS_AT_ONCE", 200)
+    others.append(build_toy(tmp_path, mixed, **options))
+    for other in others:
+        assert shard_bytes(other) == shard_bytes(first)
+        assert manifest_of(other)["fingerprint"] == manifest_of(first)["fingerprint"]
+    reseeded = build_toy(tmp_path, documents, seed=0, **options)
+    assert not shard_bytes(reseeded).keys() & shard_bytes(first).keys()
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "fingerprint"),
+    [
+        ("wordpiece", {}, "f5b13c504c0fdbfe59c744c87b1f32b7"),
+        ("bpe", {"masking": "span", "validation_fraction": 0.1}, "31927bade56c4da6c14ef7fb25eb52ca"),
+        ("unigram", {"masking": "word", "num_shards": 3}, "9c9c2839aea6f14afc5ba5f5cd67299c"),
+        (
+            "wordpiece",
+            {"objective": "nsp", "sentences": "lines", "shard_tokens": 20_000},
+            "39a25d944f18226c41a593e21f1546cc",
+        ),
+        (
+            "bpe",
+            {"objective": "sop", "masking": "bernoulli", "packing": "best-fit"},
+            "ac8c96dd0c06c94f0890b4ff3f98053c",
+        ),
+    ],
+)
+def test_the_fingerprint_is_pinned(tmp_path, family, options, fingerprint):
+    """If this fails, the same input gives other rows: that needs a new RECIPE_VERSION."""
+    dataset = build_toy(tmp_path, DOCUMENTS + DOCUMENTS[:5], family, **options)
+    assert manifest_of(dataset)["fingerprint"] == fingerprint
+
+
+def test_shards_are_random_samples_in_random_order(tmp_path):
+    documents = toy_documents(2000, sentences=(1, 1))
+    place = {document_id(text): number for number, text in enumerate(documents)}
+    dataset = build_toy(tmp_path, documents, num_shards=4, dupe_factor=1)
+    assert abs(np.corrcoef(range(2000), [place[s.document] for s in sequences_of(dataset)])[0, 1]) < 0.08
+    sizes = [shard["tokens"] for shard in manifest_of(dataset)["shards"]]
+    assert len(sizes) == 4
+    assert max(sizes) < 1.25 * min(sizes)
+
+
+@pytest.mark.parametrize("objective", ["mlm", "nsp"])
+@pytest.mark.parametrize(
+    "heavy", [["ba ko mi\nlu ra ti se no"] * 3000, ["ba ko mi lu\n" * 9000]], ids=["copies", "huge"]
+)
+def test_skew_makes_no_shard_over_twice_the_target(tmp_path, monkeypatch, objective, heavy):
+    monkeypatch.setattr(assemble, "_ROUND_TOKENS", 10_000)
+    options = {"objective": objective, "shard_tokens": 4000, "dupe_factor": 2, "sentences": "lines"}
+    dataset = build_toy(tmp_path, heavy + DOCUMENTS[:20], **options)
+    manifest = manifest_of(dataset)
+    assert max(shard["tokens"] for shard in manifest["shards"]) <= 8000
+    assert manifest["counts"]["train"]["documents"] == len(heavy) + 20
+    assert sum(shard["rows"] for shard in manifest["shards"]) == len(list(rows_of(dataset)))
+
+
+def test_copies_get_masks_of_their_own(tmp_path):
+    (text,) = toy_documents(1, sentences=(1, 1), words=(50, 50))
+    sequences = list(sequences_of(build_toy(tmp_path, [text] * 200, max_seq_length=256, shard_tokens=2000)))
+    assert len({tuple(mask) for sequence in sequences for mask in sequence.masks}) == 2000
+
+
+@pytest.mark.parametrize("objective", ["mlm", "nsp"])
+def test_a_shard_larger_than_memory_is_made_from_several_ranges(tmp_path, monkeypatch, objective):
+    monkeypatch.setattr(layout, "RANGE_TOKENS", 3000)
+    dataset = build_toy(tmp_path, DOCUMENTS, objective=objective, num_shards=2, dupe_factor=2)
+    shards = manifest_of(dataset)["shards"]
+    assert len(shards) == 2
+    if objective == "mlm":
+        assert documents_of(dataset) == expected_ids(DOCUMENTS)
+    else:
+        dupes = [
+            dupe for shard in shards for dupe, rows in enumerate(shard["dupe_rows"]) for _ in range(rows)
+        ]
+        assert [row["dupe"] for row in rows_of(dataset)] == dupes
+
+
+def test_dedup_drops_and_counts_exact_copies(tmp_path):
+    dataset = build_toy(tmp_path, DOCUMENTS + DOCUMENTS[:7] * 2, dedup=True, dupe_factor=1)
+    assert documents_of(dataset) == expected_ids(DOCUMENTS)
+    copied = sum(map(len, expected_ids(DOCUMENTS[:7]).values()))
+    assert manifest_of(dataset)["counts"]["dropped"] == {
+        "duplicate_documents": 14,
+        "duplicate_tokens": 2 * copied,
+    }
+
+
+def test_validation_is_chosen_by_content_alone(tmp_path):
+    def held_out(fraction, family="wordpiece", **options):
+        dataset = build_toy(
+            tmp_path, DOCUMENTS * 2, family, validation_fraction=fraction, dupe_factor=1, **options
+        )
+        train, validation = ({s.document for s in sequences_of(dataset, x)} for x in ("train", "validation"))
+        assert not train & validation
+        assert len(train | validation) == len(DOCUMENTS)
+        return validation
+
+    chosen = held_out(0.2)
+    assert 40 < len(chosen) < 80
+    assert chosen == held_out(0.2, "bpe", seed=1, max_seq_length=32, objective="nsp")
+    assert chosen < held_out(0.3)
+
+
+def test_no_validation_text_is_a_random_b_in_train(tmp_path):
+    documents = [
+        "\n".join([f"{a}{b}"] * 6) for a in "bdklmnrst" for b in "aeiou"
+    ]  # one token of its own each
+    options = {"objective": "nsp", "sentences": "lines", "validation_fraction": 0.3, "shard_tokens": 100}
+    dataset = build_toy(tmp_path, documents, **options)
+    train, validation = (
+        {i for s in sequences_of(dataset, x) for i in s.ids} for x in ("train", "validation")
+    )
+    assert train & validation == {2, 3}
+    assert {s.dupe for s in sequences_of(dataset, "validation")} == {0}
+
+
+def test_validation_has_one_mask_at_its_own_rate(tmp_path):
+    dataset = build_toy(tmp_path, DOCUMENTS, validation_fraction=0.2, validation_masked_lm_prob=0.4)
+    for split, masks, rate in (("train", 10, 0.15), ("validation", 1, 0.4)):
+        assert all(
+            [len(m) for m in s.masks] == [max(1, min(len(s.ids) - 2, round(len(s.ids) * rate)))] * masks
+            for s in sequences_of(dataset, split)
+        )
+
+
+def test_the_manifest_and_indexes_describe_the_files(tmp_path):
+    dataset = build_toy(tmp_path, toy_documents(3000))
+    moved = shutil.move(dataset, tmp_path / "moved")
+    (shard,) = manifest_of(moved)["shards"]
+    data = (moved / shard["path"]).read_bytes()
+    assert (len(data), hashlib.sha256(data).hexdigest()) == (shard["bytes"], shard["checksum"])
+    entries = json.loads((moved / shard["index"]["path"]).read_text())["batches"]
+    reader = pa.ipc.open_stream(data)
+    for entry, batch in zip(entries, reader, strict=True):
+        message = data[entry["offset"] :][: entry["length"]]
+        assert zlib.crc32(message) == entry["checksum"]
+        assert pa.ipc.read_record_batch(pa.py_buffer(message), reader.schema).equals(batch)
+        batch.validate(full=True)
+    assert len(entries) > 2
+    assert all(e["rows"] == shard["batch_rows"] and 0.9e6 < e["length"] < 1.2e6 for e in entries[:-1])
+    assert read_manifest(moved).shards[0].rows == sum(entry["rows"] for entry in entries)
+
+
+def test_a_shard_opens_in_hugging_face_datasets(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    dataset = build_toy(tmp_path, DOCUMENTS)
+    assert datasets.Dataset.from_file(str(next(dataset.glob("*.arrow")))).to_list() == list(rows_of(dataset))
+
+
+def test_what_is_dropped_is_counted(tmp_path):
+    corpus = write_jsonl(tmp_path / "c.jsonl", ["ba ko", "", None, "\u200b"])
+    corpus.write_text(corpus.read_text() + "{broken\n")
+    dataset = build_toy(tmp_path, corpus, on_bad_record="skip")
+    manifest = manifest_of(dataset)
+    reasons = ("bad_records", "documents_without_tokens", "empty_texts", "null_texts")
+    assert manifest["counts"]["dropped"] == Counter(reasons)
+    assert json.loads((dataset / manifest["bad_records"]).read_text())["place"] == "line 5"
+
+
+@pytest.mark.parametrize("objective", ["mlm", "nsp"])
+@pytest.mark.parametrize("documents", [[], ["", " "], ["\u200b"]])
+def test_an_empty_corpus_is_an_error_and_leaves_nothing(tmp_path, documents, objective):
+    with pytest.raises(DataError, match="empty"):
+        build_toy(tmp_path, documents, objective=objective)
+    assert not list(tmp_path.glob("dataset-*"))
+
+
+def test_a_cap_that_holds_the_rate_down_is_warned_of(tmp_path):
+    assert not manifest_of(build_toy(tmp_path, DOCUMENTS, max_predictions_per_seq=10))["warnings"]
+    (warning,) = manifest_of(build_toy(tmp_path, DOCUMENTS, max_predictions_per_seq=3))["warnings"]
+    assert "raise it to 10" in warning
+
+
+def test_tokens_lost_in_the_shuffle_stop_the_commit(tmp_path, monkeypatch):
+    key_range = spill.key_range
+    monkeypatch.setattr(spill, "key_range", lambda *arguments: key_range(*arguments).slice(1))
+    with pytest.raises(MaskmillError, match="no manifest is written"):
+        build_toy(tmp_path, DOCUMENTS)
+    assert not list(tmp_path.glob("*/manifest.json"))
+
+
+def test_output_inside_the_input_folder_is_not_read_back(tmp_path):
+    (tmp_path / "in").mkdir()
+    write_jsonl(tmp_path / "in/c.jsonl", DOCUMENTS)
+    arguments = ([tmp_path / "in"], tmp_path / "in/out", Config(tokenizer=write_tokenizer(tmp_path)))
+    assert build(*arguments, workers=1) == build(*arguments, workers=1, overwrite=True)

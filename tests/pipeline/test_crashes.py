@@ -1,0 +1,276 @@
+"""Builds that are killed, starved or run twice."""
+
+import contextlib
+import errno
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from maskmill.pipeline import build, lock
+from maskmill.pipeline.cli import main
+from maskmill.schemas import Config, DataError, MaskmillError, UsageError, read_manifest, storage
+from maskmill.schemas.manifest import stored_files
+from maskmill.transforms import bundles
+from maskmill.transforms.output.destination import Destination
+from maskmill.transforms.output.shard_file import ShardFile
+from maskmill.transforms.tokenize import DocumentTokenizer
+from support import ROOT
+from support.building import COMMAND, files_in, run_command
+from support.toy import toy_documents, write_jsonl, write_tokenizer
+
+pytestmark = pytest.mark.once
+
+
+class Setup:
+    def __init__(self, folder):
+        self.corpus = write_jsonl(folder / "a corpus.jsonl", toy_documents(200))
+        self.config = Config(tokenizer=write_tokenizer(folder), max_seq_length=64, shard_tokens=3000)
+        self.output, self.clean = folder / "the output", folder / "clean"
+        self.fingerprint = self.build(self.clean).fingerprint
+
+    def build(self, output=None, **options):
+        return build(self.corpus, output or self.output, self.config, **{"workers": 1} | options)
+
+    def arguments(self, *more, output=None):
+        options = ["--tokenizer", self.config.tokenizer, "--max-seq-length=64", "--shard-tokens=3000"]
+        return ["build", str(self.corpus), "--output", str(output or self.output), *options, *more]
+
+    def kill_at(self, place, call, *more, output=None):
+        script = [sys.executable, "-P", ROOT / "tests/support/killing.py", place, str(call)]
+        done = subprocess.run(
+            [*script, *self.arguments("--workers=1", *more, output=output)], capture_output=True
+        )
+        assert done.returncode == -signal.SIGKILL, done.stderr
+
+
+@pytest.fixture
+def setup(tmp_path, monkeypatch):
+    monkeypatch.setattr(bundles, "_SMALLEST", 2000)
+    return Setup(tmp_path)
+
+
+def count_calls(monkeypatch, owner, name):
+    calls, original = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *a, **k: calls.append(1) or original(*a, **k))
+    return calls
+
+
+def fail_at(monkeypatch, owner, name, call, error):
+    calls, original = [], getattr(owner, name)
+
+    def failing(*arguments, **options):
+        calls.append(1)
+        if len(calls) == call:
+            raise error
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, failing)
+
+
+PHASES = {
+    "starting": ("pipeline.workers:WorkerPool.set_job", 1),
+    "tokenizing": ("transforms.tokenize:DocumentTokenizer.tokenize", 4),
+    "writing": ("transforms.output.shard_file:ShardFile.finish", 3),
+    "publishing": ("transforms.output.destination:Destination.publish_bytes", 2),
+    "committing": ("transforms.output.commit:_make_sure_of_files", 1),
+    "cleaning up": ("transforms.output.commit:clean_up", 1),
+    "half cleaned up": ("schemas.storage:delete_folder", 5),
+}
+
+
+@pytest.mark.parametrize("phase", PHASES)
+def test_a_killed_build_resumes_and_leaves_nothing_behind(setup, monkeypatch, phase):
+    tokenized = count_calls(monkeypatch, DocumentTokenizer, "tokenize")
+    written = count_calls(monkeypatch, ShardFile, "finish")
+    setup.build(setup.clean, overwrite=True)
+    tasks, shards = len(tokenized), len(written)
+    setup.kill_at(*PHASES[phase])
+    if "clean" not in phase:
+        with pytest.raises(DataError, match="unfinished"):
+            read_manifest(setup.output)
+    assert setup.build().fingerprint == setup.fingerprint
+    assert files_in(setup.output) == files_in(setup.clean)
+    redone = {"starting": (tasks, shards), "tokenizing": (tasks - 3, shards), "writing": (0, shards - 2)}
+    redone["publishing"] = (0, shards - 1)
+    assert (len(tokenized) - tasks, len(written) - shards) == redone.get(phase, (0, 0))
+
+
+@pytest.mark.parametrize("change", ["input", "options"])
+def test_a_change_since_the_unfinished_build_is_noticed(setup, monkeypatch, capsys, change):
+    with monkeypatch.context() as patch:
+        fail_at(patch, ShardFile, "finish", 3, OSError(errno.ENOSPC, "No space left on device"))
+        with pytest.raises(MaskmillError, match="no disk space"):
+            setup.build()
+    if change == "input":
+        setup.corpus.write_text(setup.corpus.read_text().replace("ba", "ko"))  # the same size
+    else:
+        setup.config = Config(**vars(setup.config) | {"masked_lm_prob": 0.2})
+    assert (
+        setup.build().fingerprint == setup.build(setup.clean, overwrite=True).fingerprint != setup.fingerprint
+    )
+    assert files_in(setup.output) == files_in(setup.clean)
+    assert "have changed" in capsys.readouterr().err
+
+
+def test_finished_work_that_a_power_cut_damaged_is_redone(setup, monkeypatch):
+    with monkeypatch.context() as patch:
+        fail_at(patch, ShardFile, "finish", 3, OSError(errno.EIO, "I/O error"))
+        with pytest.raises(MaskmillError):
+            setup.build()
+    for pattern in ("*.arrow", "**/*.run", "**/done/*"):
+        victim = min(setup.output.glob(pattern))
+        victim.write_bytes(bytes(victim.stat().st_size))
+    manifest = setup.build()
+    assert all(
+        (setup.output / s.path).read_bytes() == (setup.clean / s.path).read_bytes() for s in manifest.shards
+    )
+    assert manifest.fingerprint == setup.fingerprint
+
+
+def test_a_full_disk_is_one_line_and_the_build_resumes(setup):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+    done = run_command(*setup.arguments("--workers=2"), preexec_fn=limit_file_size)
+    assert done.returncode == 1
+    assert "no disk space" in done.stderr.splitlines()[-1]
+    assert "Traceback" not in done.stderr
+    assert setup.build().fingerprint == setup.fingerprint
+    assert files_in(setup.output) == files_in(setup.clean)
+
+
+def test_overwrite_is_needed_and_replaces_only_its_own_files(setup):
+    setup.build()
+    mine = [setup.output / "notes.txt", setup.output / "train-00009-mine.arrow"]
+    for path in mine:
+        path.write_text("mine")
+    before = files_in(setup.output)
+    setup.config = Config(**vars(setup.config) | {"tokenizer": write_tokenizer(setup.clean.parent, "bpe")})
+    with pytest.raises(UsageError, match="--overwrite"):
+        setup.build()
+    assert files_in(setup.output) == before
+    setup.build(overwrite=True)
+    setup.build(setup.clean.parent / "fresh")
+    assert files_in(setup.output) == sorted(
+        files_in(setup.clean.parent / "fresh") + [path.name for path in mine]
+    )
+
+
+def test_another_programs_manifest_is_never_replaced(setup):
+    setup.output.mkdir()
+    (setup.output / "manifest.json").write_text('{"name": "an app"}')
+    with pytest.raises(UsageError, match="won't be replaced"):
+        setup.build(overwrite=True)
+    assert files_in(setup.output) == ["manifest.json"]
+
+
+@pytest.mark.parametrize("phase", ["writing", "committing", "cleaning up"])
+def test_a_killed_overwrite_leaves_a_whole_dataset(setup, phase):
+    setup.build()
+    setup.kill_at(*PHASES[phase], "--seed=1", "--overwrite")
+    manifest = read_manifest(setup.output)
+    assert (manifest.fingerprint == setup.fingerprint) == (phase != "cleaning up")
+    assert all((setup.output / file.path).stat().st_size == file.bytes for file in stored_files(manifest))
+    assert main(setup.arguments("--seed=1", "--overwrite", "--workers=1")) == 0
+    assert len(files_in(setup.output)) == len(files_in(setup.clean))
+
+
+def test_a_second_build_into_a_folder_in_use_is_refused(setup):
+    setup.output.mkdir()
+    with lock.exclusive_use(Destination(folder=str(setup.output), overwrite=False, recipe="")):
+        with pytest.raises(MaskmillError, match="in use"):
+            setup.build(overwrite=True)
+        assert files_in(setup.output) == []
+    assert setup.build().fingerprint == setup.fingerprint
+
+
+def test_a_build_on_s3_resumes_and_keeps_others_out(setup, s3_bucket, monkeypatch, tmp_path):
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+    monkeypatch.setattr("tempfile.tempdir", None)
+    output, corpus = f"{s3_bucket}/the output", f"{s3_bucket}/in/corpus.jsonl"
+    storage.write_bytes(corpus, setup.corpus.read_bytes())
+    setup.corpus = f"{s3_bucket}/in"
+    setup.kill_at(*PHASES["writing"], output=output)
+
+    destination = Destination(folder=output, overwrite=False, recipe="")
+    lease = destination.load("lease")
+    destination.save("lease", lease | {"host": "elsewhere"})
+    with pytest.raises(MaskmillError, match="in use"):
+        setup.build(output)
+    destination.save("lease", lease)
+
+    tokenized = count_calls(monkeypatch, DocumentTokenizer, "tokenize")
+    assert setup.build(output).fingerprint == setup.fingerprint
+    assert not tokenized
+    stored = [entry.location.removeprefix(f"{output}/") for entry in storage.list_files(output)]
+    assert stored == [name for name in files_in(setup.clean) if (setup.clean / name).is_file()]
+    assert not list((tmp_path / "tmp").glob("maskmill-*"))
+
+
+@contextlib.contextmanager
+def running_build(setup):
+    """A build with two workers, caught once it has work in hand."""
+    setup.corpus.write_text(setup.corpus.read_text() * 150)
+    command = [*COMMAND, *setup.arguments("--workers=2", "--dupe-factor=50", "--shard-tokens=30000")]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+        try:
+            while not list(setup.output.glob(".maskmill-work/done/*")):
+                assert process.poll() is None, process.stderr.read()
+                time.sleep(0.01)
+            yield process, psutil.Process(process.pid).children(recursive=True)
+        finally:
+            process.kill()
+
+
+def have_ended(processes):
+    def is_running(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    deadline = time.monotonic() + 60
+    while any(map(is_running, processes)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return not any(map(is_running, processes))
+
+
+@pytest.mark.parametrize("victim", ["worker", "parent", "Ctrl-C"])
+def test_a_death_ends_the_whole_job(setup, victim):
+    with running_build(setup) as (process, workers):
+        assert len(workers) == 2
+        assert not any(p.net_connections("inet") for p in [psutil.Process(process.pid), *workers])
+        if victim == "Ctrl-C":
+            os.killpg(process.pid, signal.SIGINT)
+        else:
+            (workers[0] if victim == "worker" else process).kill()
+        errors = process.communicate(timeout=120)[1]
+        assert have_ended(workers)
+    status, cause = {"worker": (1, "was killed"), "parent": (-9, ""), "Ctrl-C": (130, "interrupted")}[victim]
+    assert process.returncode == status, errors
+    assert cause in errors
+    assert "Traceback" not in errors
+    assert not (setup.output / "manifest.json").exists()
+
+
+def test_a_worker_that_cannot_start_gives_its_cause(setup, monkeypatch, tmp_path):
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken/numba.py").write_text("raise ImportError('a broken install')")
+    monkeypatch.syspath_prepend(tmp_path / "broken")
+    with pytest.raises(MaskmillError, match="ImportError: a broken install"):
+        setup.build(workers=2)
+
+
+def test_the_interpreters_path_may_hold_spaces(setup, tmp_path):
+    (tmp_path / "an env").symlink_to(sys.prefix)
+    python = tmp_path / "an env" / os.path.relpath(sys.executable, sys.prefix)
+    done = subprocess.run(
+        [python, *COMMAND[1:], *setup.arguments("--workers=2", "--json")], capture_output=True
+    )
+    assert json.loads(done.stdout)["fingerprint"] == setup.fingerprint

@@ -1,0 +1,62 @@
+import json
+
+import pytest
+
+from maskmill.schemas import Config, DataError, UsageError, read_manifest
+from support.building import build_toy
+from support.toy import toy_documents
+
+
+@pytest.fixture
+def edit(tmp_path):
+    """Reads a manifest after a change to its JSON."""
+    dataset = build_toy(tmp_path, toy_documents(5))
+    text = (dataset / "manifest.json").read_text()
+
+    def read_edited(change):
+        stored = json.loads(text)
+        change(stored)
+        (dataset / "manifest.json").write_text(json.dumps(stored))
+        return read_manifest(dataset)
+
+    return read_edited
+
+
+def test_unknown_keys_are_ignored(edit):
+    def add_keys(stored):
+        for record in (stored, stored["config"], stored["shards"][0], stored["special_ids"]):
+            record["later"] = [1]
+
+    assert edit(add_keys) == edit(lambda stored: None)
+
+
+def test_a_newer_format_is_refused(edit):
+    with pytest.raises(DataError, match="upgrade maskmill"):
+        edit(lambda stored: stored.update(format_version=2, shards="changed"))
+
+
+@pytest.mark.parametrize("path", ["../other.arrow", "/other.arrow"])
+def test_a_path_outside_the_folder_is_refused(edit, path):
+    with pytest.raises(DataError, match="leaves the folder"):
+        edit(lambda stored: stored["shards"][0].update(path=path))
+
+
+def test_a_missing_key_is_named(edit):
+    with pytest.raises(DataError, match=r"damaged.*shards"):
+        edit(lambda stored: stored.pop("shards"))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"seed": -1},
+        {"dupe_factor": True},
+        {"dupe_factor": 1.5},
+        {"masked_lm_prob": 0},
+        {"encoding": "base64"},
+        {"dedup": "no"},
+    ],
+)
+def test_an_impossible_value_names_its_option(options):
+    with pytest.raises(UsageError, match="--" + next(iter(options)).replace("_", "-")):
+        Config(tokenizer="any", **options)
