@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Without arguments: ruff, mypy and the tests on both lines of `tokenizers`, all but those that need Flink.
+# Arguments go to pytest. `-m flink` starts a Flink cluster, and needs Java and Maven (docs/flink.md).
+set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/scripts/environment.sh"
+cd "$root"
+
+light=$root/.venv-light # tokenizers 1.x, no torch
+full=$root/.venv-full   # torch and transformers, which holds tokenizers to 0.23
+
+# Numba doesn't notice when a helper of a cached kernel changes, so each state of the source has its own cache.
+NUMBA_CACHE_DIR=$root/build/kernels-$(cat transforms/*.py transforms/tokenizer/*.py | cksum | tr -d ' ')
+export NUMBA_CACHE_DIR
+
+prepare "$light" -e '.[test]' 'tokenizers>=1'
+if [[ $* == *"-m flink"* ]]; then
+    exec "$light/bin/python" -P -m pytest "$@"
+fi
+prepare "$full" -e '.[dev,gcp,torch]' 'tokenizers<0.24'
+
+if (($# == 0)); then
+    "$full/bin/python" -m ruff check .
+    "$full/bin/python" -m ruff format --check .
+    # mypy can't follow the mapping of the four folders to one namespace, so it gets links to them.
+    mkdir -p build/typed/maskmill
+    ln -sfn ../../../{schemas,transforms,pipeline,loader} build/typed/maskmill/
+    (cd build/typed && "$full/bin/python" -m mypy --config-file "$root/pyproject.toml" -p maskmill)
+fi
+
+# Status 5 means that the arguments chose no test that this environment can run.
+"$light/bin/python" -P -m pytest -n auto -m 'not flink' "$@" || (($? == 5 && $#))
+"$full/bin/python" -P -m pytest -n auto -m 'not flink and not once' "$@" || (($? == 5 && $#))
