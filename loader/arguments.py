@@ -1,0 +1,37 @@
+"""Checks of the arguments that several classes take."""
+
+import contextlib
+import operator
+import os
+from typing import Any
+
+import torch.distributed as dist
+
+from maskmill.schemas.errors import UsageError
+
+
+def whole_number(name: str, value: Any, *, low: int, high: int = 2**63 - 1) -> int:
+    with contextlib.suppress(TypeError):
+        if not isinstance(value, bool) and low <= (number := operator.index(value)) <= high:
+            return number
+    limits = f"from {low} to {high}" if high < 2**63 - 1 else f"of {low} or more, within 64 bits"
+    raise UsageError(f"{name} can't be {value!r}; give a whole number {limits}")
+
+
+def rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """Takes from torch.distributed what isn't given, and refuses where two ranks might get the same rows."""
+    in_group = dist.is_available() and dist.is_initialized()
+    group_rank, group_size = (dist.get_rank(), dist.get_world_size()) if in_group else (0, 1)
+    if world_size is None:
+        if not in_group and os.environ.get("WORLD_SIZE", "1") not in ("", "1"):
+            raise UsageError(
+                f"WORLD_SIZE is {os.environ['WORLD_SIZE']} but torch.distributed is not initialised; "
+                "call init_process_group first, or give rank= and world_size="
+            )
+        world_size = group_size
+    world_size = whole_number("world_size", world_size, low=1)
+    if rank is None:
+        if world_size not in (1, group_size):
+            raise UsageError(f"world_size={world_size} is not torch.distributed's; give rank= with it")
+        rank = group_rank % world_size
+    return whole_number("rank", rank, low=0, high=world_size - 1), world_size

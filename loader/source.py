@@ -1,0 +1,163 @@
+"""One split of a dataset, read a checked record batch at a time. No file stays open."""
+
+import os
+import threading
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+
+from maskmill.loader import remote
+from maskmill.loader.cache import Cache
+from maskmill.loader.order import Integers
+from maskmill.loader.rows import Rows
+from maskmill.schemas import storage
+from maskmill.schemas.config import dupes_of, makes_pairs
+from maskmill.schemas.errors import DataError, UsageError
+from maskmill.schemas.manifest import SPLITS, Shard, StoredFile, shards_of
+from maskmill.schemas.shards import batch_checksum, decode_index, shard_schema
+
+_REMEDY = "copy or build the dataset again"
+
+
+class Source:
+    """Safe to share between threads, to fork and to pickle."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        split: str,
+        cache_dir: str | os.PathLike[str] | None,
+        cache_bytes: int,
+    ) -> None:
+        if split not in SPLITS:
+            raise UsageError(f"split can't be {split!r}; give one of {', '.join(SPLITS)}")
+        self.folder, self.split = storage.absolute(path), split
+        self.manifest = remote.fetch_manifest(self.folder)
+        self.shards = [shard for shard in shards_of(self.manifest, split) if shard.rows]
+        if not self.shards:
+            change = "a larger" if split == "validation" else "a smaller"
+            raise UsageError(
+                f"{self.folder} has no {split} rows; build it with {change} --validation-fraction"
+            )
+        self.dupes = dupes_of(self.manifest.config, split)
+        self.cache = Cache(cache_dir, cache_bytes) if storage.is_remote(self.folder) else None
+        self._pairs = makes_pairs(self.manifest.config)
+        self._indexes: dict[int, Integers] = {}
+        self._schema: pa.Schema | None = None
+        self._check_sizes()
+
+    def dupe_and_mask(self, epoch: int) -> tuple[int, int]:
+        """Which stored dupe an epoch reads, and which mask of each of its rows."""
+        return (epoch % self.dupes, 0) if self._pairs else (0, epoch % self.dupes)
+
+    def examples(self, epoch: int) -> int:
+        dupe, _ = self.dupe_and_mask(epoch)
+        return sum(shard.dupe_rows[dupe] for shard in self.shards)
+
+    def read(
+        self, shard: int, number: int, *, check: bool = True, stop: threading.Event | None = None
+    ) -> Rows:
+        """A record batch. `check=False` skips a local one's checksum; `stop` ends the wait for a retry."""
+        file = self.shards[shard]
+        if shard not in self._indexes:
+            self._indexes[shard] = self._read_index(file, stop)
+        index = self._indexes[shard]
+        if self._schema is None:
+            self._schema = self._read_schema(file, int(index[0, 0]), stop)
+        offset, length, rows, checksum = index[number].tolist()
+
+        def is_sound(message: pa.Buffer) -> bool:
+            return (not check and self.cache is None) or batch_checksum(memoryview(message)) == checksum
+
+        message = self._read_range(file, offset, length, is_sound, stop)
+        try:
+            batch = Rows(pa.ipc.read_record_batch(message, self._schema), pairs=self._pairs)
+        except (pa.ArrowException, OSError, EOFError) as error:
+            raise self._damaged(file, f"has an unreadable record batch at byte {offset}") from error
+        masks = 1 if self._pairs else self.dupes
+        if not batch.holds(rows=rows, masks=masks, width=self.manifest.config.max_seq_length):
+            raise self._damaged(file, f"has other rows or masks at byte {offset} than the manifest says")
+        return batch
+
+    def _read_index(self, shard: Shard, stop: threading.Event | None) -> Integers:
+        """[record batches, 4]: offset, length, rows and checksum."""
+        file = shard.index
+
+        def entries(data: pa.Buffer) -> list[tuple[int, int, int, int]]:
+            return [(e.offset, e.length, e.rows, e.checksum) for e in decode_index(bytes(data), file, "")]
+
+        index = entries(self._read_range(file, 0, file.bytes, _parses(entries), stop))
+        full = shard.batch_rows
+        expected = [min(full, rows - start) for rows in shard.dupe_rows for start in range(0, rows, full)]
+        if [rows for _, _, rows, _ in index] != expected:
+            raise self._damaged(file, "lists other record batches than the manifest says")
+        return np.array(index, np.int64)
+
+    def _read_schema(self, shard: Shard, length: int, stop: threading.Event | None) -> pa.Schema:
+        """The stored schema, as a later release may add columns."""
+        known = shard_schema(self.manifest.vocab_size, pairs=self._pairs)
+
+        def has_known_columns(message: pa.Buffer) -> None:
+            stored = pa.ipc.read_schema(message)
+            if any(stored.field(field.name).type != field.type for field in known):
+                raise ValueError
+
+        return pa.ipc.read_schema(self._read_range(shard, 0, length, _parses(has_known_columns), stop))
+
+    def _read_range(
+        self, file: StoredFile, offset: int, length: int, is_sound: remote.Check, stop: threading.Event | None
+    ) -> pa.Buffer:
+        location = storage.join(self.folder, file.path)
+        try:
+            if self.cache is None:
+                with pa.memory_map(location) as mapped:  # the buffer keeps the mapping, not the descriptor
+                    mapped.seek(offset)
+                    data = mapped.read_buffer(length)
+                data = data if len(data) == length and is_sound(data) else None
+            else:
+                data = self.cache.get(
+                    f"{file.checksum}:{offset}:{length}",
+                    lambda: remote.fetch_range(location, offset, length, is_sound, stop),
+                    is_sound,
+                )
+        except FileNotFoundError:
+            raise self._damaged(file, "is missing") from None
+        except OSError as error:
+            cause = " ".join(str(error).split())
+            raise DataError(f"{location} can't be read ({cause}); check your access, then resume") from None
+        if data is None:
+            raise self._damaged(file, f"is damaged between bytes {offset} and {offset + length}")
+        return data
+
+    def _check_sizes(self) -> None:
+        """Finds an incomplete copy now, and not days into the run."""
+        listed = remote.listed_sizes(self.folder) if self.cache else None
+        if self.cache and listed is None:
+            return
+        for file in (file for shard in self.shards for file in (shard, shard.index)):
+            location = storage.join(self.folder, file.path)
+            if listed is not None:
+                size = listed.get(location)
+            else:
+                size = os.path.getsize(location) if os.path.isfile(location) else None
+            if size is None:
+                raise self._damaged(file, "is missing")
+            if size != file.bytes:
+                fault = "truncated" if size < file.bytes else "too long"
+                raise self._damaged(file, f"is {fault}: it has {size} bytes, the manifest says {file.bytes}")
+
+    def _damaged(self, file: StoredFile, fault: str) -> DataError:
+        return DataError(f"{storage.join(self.folder, file.path)} {fault}; {_REMEDY}")
+
+
+def _parses(parse: Callable[[pa.Buffer], object]) -> remote.Check:
+    def is_sound(data: pa.Buffer) -> bool:
+        try:
+            parse(data)
+        except (ValueError, KeyError, OSError, EOFError, pa.ArrowException):
+            return False
+        return True
+
+    return is_sound

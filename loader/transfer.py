@@ -1,0 +1,60 @@
+"""Moves batches to their device: `start` in the background thread, `finish` in the training thread."""
+
+import torch
+
+from maskmill.loader.form import Batch
+from maskmill.schemas.errors import UsageError
+
+InFlight = tuple[Batch, torch.cuda.Event | None]
+
+
+class Transfer:
+    """On CUDA, copies from pinned memory on a side stream. The host never waits for the device.
+
+    We reuse no buffer ourselves. torch's allocators do, and safely: a pinned block only after the copy from
+    it has ended, and a device block only after the user has dropped the tensor and `record_stream`'s stream
+    has done the work queued until then.
+    """
+
+    def __init__(self, device: torch.device | str | int | None) -> None:
+        try:
+            self._device = torch.device("cpu" if device is None else device)
+        except (RuntimeError, TypeError):
+            raise UsageError(f"device can't be {device!r}; give one such as 'cpu' or 'cuda:0'") from None
+        self._stream: torch.cuda.Stream | None = None
+        if self._device.type == "cuda" and not torch.cuda.is_available():
+            raise UsageError(
+                f"device is {device!r} but torch finds no GPU; leave out device=, or check the driver"
+            )
+
+    def prepare(self) -> None:
+        """Call in the training thread: a bare "cuda" means that thread's current device."""
+        if (
+            self._device.type == "cuda" and self._stream is None
+        ):  # one stream for good, as each has its own pool
+            if self._device.index is None:
+                self._device = torch.device("cuda", torch.cuda.current_device())
+            self._stream = torch.cuda.Stream(self._device)
+
+    def start(self, batch: Batch) -> InFlight:
+        if self._stream is None:
+            return batch, None
+        torch.cuda.set_device(self._device)  # or pinning would open a context on GPU 0 from every rank
+        with torch.cuda.stream(self._stream):
+            copies = {
+                name: value.pin_memory().to(self._device, non_blocking=True)
+                for name, value in batch.items()
+                if torch.is_tensor(value)
+            }
+        return batch | copies, self._stream.record_event()
+
+    def finish(self, in_flight: InFlight) -> Batch:
+        batch, copied = in_flight
+        if copied is not None:
+            stream = torch.cuda.current_stream(self._device)
+            stream.wait_event(copied)  # not `wait_stream`, which would wait for later batches too
+            for tensor in filter(torch.is_tensor, batch.values()):
+                tensor.record_stream(stream)
+        elif self._device.type != "cpu":
+            batch = {name: v.to(self._device) if torch.is_tensor(v) else v for name, v in batch.items()}
+        return batch

@@ -1,0 +1,130 @@
+import collections
+
+import pytest
+import torch
+
+from maskmill.loader import Loader, mask_tokens
+from maskmill.schemas import UsageError
+from support.synthetic import FIRST_TEXT, MASK, bag, rows_of, write_dataset
+
+
+def seeded(seed=0):
+    return torch.Generator().manual_seed(seed)
+
+
+def test_mask_tokens_chooses_15_percent_and_treats_them_80_10_10():
+    tokens = torch.randint(5, 30_000, (400, 500), generator=seeded(1))
+    before = tokens.clone()
+    seen, labels = mask_tokens(tokens, 4, 30_000, generator=seeded())
+    chosen = labels != -100
+    assert torch.equal(tokens, before)
+    assert torch.equal(torch.where(chosen, labels, seen), tokens)
+    assert chosen.float().mean() == pytest.approx(0.15, abs=0.003)
+    assert (seen[chosen] == 4).float().mean() == pytest.approx(0.8, abs=0.01)
+    assert (seen == tokens)[chosen].float().mean() == pytest.approx(0.1, abs=0.01)
+
+
+def test_mask_tokens_neither_chooses_nor_draws_special_ids():
+    tokens = torch.tensor([0, 3, 4, 9, 6]).repeat(20_000)
+    seen, labels = mask_tokens(
+        tokens, 7, 10, 1.0, special_ids=torch.tensor([9, 0, 3, 4, 3]), generator=seeded()
+    )
+    assert torch.equal(labels != -100, tokens == 6)
+    drawn = collections.Counter(seen[tokens == 6].tolist())
+    assert set(drawn) == {1, 2, 5, 6, 7, 8}
+    assert all(drawn[token] == pytest.approx(400, abs=80) for token in (1, 2, 5, 8))
+
+
+def test_mask_tokens_follows_its_generator_or_the_global_one():
+    tokens = torch.arange(500)
+    first, again, other = (mask_tokens(tokens, 4, 500, generator=seeded(seed))[0] for seed in (1, 1, 2))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+    torch.manual_seed(1)
+    assert torch.equal(mask_tokens(tokens, 4, 500)[0], first)
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])  # a meta tensor has no values to wait for
+@pytest.mark.parametrize("shape", [(), (0, 3), (7,), (2, 3, 4)])
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.int32])
+def test_mask_tokens_takes_any_shape_integer_type_and_device(device, shape, dtype):
+    for result in mask_tokens(torch.ones(shape, dtype=dtype, device=device), 4, 70_000, special_ids=[0]):
+        assert (result.shape, result.dtype, result.device.type) == (shape, torch.int64, device)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ([1], 4, 9),
+        (torch.ones(3), 4, 9),
+        *((torch.arange(3), *rest) for rest in [(4, 9, 15), (None, 9), (0, 1)]),
+    ],
+)
+def test_mask_tokens_refuses_a_wrong_call(arguments):
+    with pytest.raises(UsageError):
+        mask_tokens(*arguments)
+
+
+def unmasked(row):
+    return [
+        seen if label == -100 else label for seen, label in zip(row["input_ids"], row["labels"], strict=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"masked_lm_prob": 0.01},
+        {"masked_lm_prob": 0.5, "framed": False},
+        {"masked_lm_prob": 1.0},
+        {"max_predictions_per_seq": 2},
+        {"objective": "nsp", "packing": "best-fit"},
+    ],
+    ids=str,
+)
+def test_dynamic_masks_keep_the_builds_budget_over_the_same_rows(tmp_path, options):
+    config = write_dataset(tmp_path, [120], max_seq_length=50, **options).manifest.config
+    dynamic = rows_of(*Loader(tmp_path, batch_size=40, dynamic_masking=True))
+    assert list(map(unmasked, dynamic)) == list(map(unmasked, rows_of(*Loader(tmp_path, batch_size=40))))
+    for row in dynamic:
+        sequences = collections.defaultdict(list)
+        for sequence, token, label in zip(row["sequence_ids"], unmasked(row), row["labels"], strict=True):
+            sequences[sequence].append((token >= FIRST_TEXT, label != -100))
+        for sequence in sequences.values():
+            text = sum(is_text for is_text, _ in sequence)
+            budget = max(1, round(len(sequence) * config.masked_lm_prob))
+            assert sum(chosen for _, chosen in sequence) == min(
+                budget, text, config.max_predictions_per_seq or 99
+            )
+            assert (False, True) not in sequence
+
+
+def test_dynamic_masks_are_fresh_uniform_and_at_the_builds_rates(tmp_path):
+    options = {"mask_token_prob": 0.6, "random_token_prob": 0.3, "dupe_factor": 1, "max_seq_length": 64}
+    write_dataset(tmp_path, [100], packing="none", **options)
+    loader = Loader(tmp_path, batch_size=100, dynamic_masking=True)
+    batches = [batch for _ in range(60) for batch in loader]
+    seen, labels, ids = (
+        torch.cat([b[key] for b in batches]) for key in ("input_ids", "labels", "sequence_ids")
+    )
+    chosen = labels != -100
+    assert (seen[chosen] == MASK).float().mean() == pytest.approx(0.6, abs=0.01)
+    assert (seen == labels)[chosen].float().mean() == pytest.approx(0.1, abs=0.01)
+    assert set(seen[chosen].tolist()) == set(range(MASK, 500))
+    of_full_rows = chosen[ids[:, -1] > 0][:, 1:-1]
+    assert len(of_full_rows.unique(dim=0)) == len(of_full_rows) > 1500
+    assert (of_full_rows.float().mean(0) - 10 / 62).abs().max() < 0.035
+
+
+def test_dynamic_masks_do_not_depend_on_ranks_or_batch_size(mlm):
+    alone = rows_of(*Loader(mlm.path, batch_size=1, dynamic_masking=True))
+    ranks = [
+        Loader(mlm.path, batch_size=29, rank=rank, world_size=7, dynamic_masking=True) for rank in range(7)
+    ]
+    assert bag(rows_of(*(batch for rank in ranks for batch in rank))) == bag(alone)
+
+
+def test_validation_keeps_its_frozen_masks(mlm):
+    loader = Loader(mlm.path, split="validation", dynamic_masking=True)
+    assert bag(rows_of(*loader)) == bag(mlm.epoch(0, "validation"))
