@@ -10,6 +10,8 @@ from apache_beam.options.pipeline_options import PipelineOptions, StandardOption
 
 from maskmill.schemas.errors import UsageError
 
+Given = dict[str, Any]  # the options that the user set, by Beam's name for each
+
 # What Flink's job server adds to the options that Python defines. `bool` marks a flag without a value.
 FLINK_JOB_SERVER_OPTIONS: dict[str, type] = {
     "allow_non_restored_state": bool,
@@ -58,7 +60,8 @@ FLINK_JOB_SERVER_OPTIONS: dict[str, type] = {
     "use_data_stream_for_batch": bool,
 }
 
-_LOCAL_RUNNERS = {"direct", "bundlebaseddirect", "switchingdirect", "testdirect", "fnapi"}
+_LOCAL_RUNNERS = {"direct", "bundlebaseddirect", "switchingdirect", "fnapi"}
+_ENVIRONMENTS = ("DOCKER", "EXTERNAL", "PROCESS", "LOOPBACK")
 _RUNNER_OF_OPTION = {
     "dataflow_endpoint": "DataflowRunner",
     "flink_master": "FlinkRunner",
@@ -95,8 +98,8 @@ def _parser() -> _Parser:
     return parser
 
 
-def given_options(arguments: Sequence[str]) -> dict[str, Any]:
-    """The options that the arguments set, by Beam's name for each. A wrong argument is a UsageError."""
+def given_options(arguments: Sequence[str]) -> Given:
+    """The options that the arguments set, without defaults. A wrong argument is a UsageError."""
     if isinstance(arguments, str):
         raise UsageError("Beam's options must be a list of arguments, not one string")
     parser = _parser()
@@ -131,7 +134,7 @@ def with_dry_run_value(arguments: Sequence[str]) -> list[str]:
 
 def runner_kind(runner: str | None) -> str:
     """One name for all spellings of a runner: `flink` for Flink, FlinkRunner and the class's full name."""
-    name = (runner or "direct").rpartition(".")[2].lower().removesuffix("runner")
+    name = (runner or "direct").rpartition(".")[2].lower().removesuffix("runner").removeprefix("test")
     return "direct" if name in _LOCAL_RUNNERS else name
 
 
@@ -142,6 +145,9 @@ def check_beam_options(arguments: Sequence[str]) -> None:
     known = {runner_kind(name) for name in StandardOptions.KNOWN_RUNNER_NAMES}
     if runner is not None and "." not in runner and (not runner or runner_kind(runner) not in known):
         raise UsageError(f"unknown --runner {runner!r}; use DirectRunner, FlinkRunner or DataflowRunner")
+    environment = given.get("environment_type", "DOCKER")
+    if environment not in _ENVIRONMENTS and not environment.startswith("beam:env:"):
+        raise UsageError(f"unknown --environment_type {environment!r}; use one of {', '.join(_ENVIRONMENTS)}")
     for name, reason in _REFUSED.items():
         if given.get(name):
             raise UsageError(f"--{name} can't be used: {reason}")

@@ -73,11 +73,11 @@ def job_error(failure: Exception, logged: list[str], *, has_ended: bool = True) 
 
 
 def _cause(failure: Exception) -> str:
-    text = re.sub(r"^Pipeline \S+ failed in state FAILED: ", "", str(failure).strip())
+    text = _STEP.sub("", re.sub(r"^Pipeline \S+ failed in state FAILED: ", "", str(failure).strip()))
     if missing := _NO_MODULE.search(text):
         return f"{missing[0]} on a worker; install maskmill and its dependencies where the workers run"
     if _WORKER_GONE.search(text) and "Traceback" not in text:
         return "a Python worker died; see its log, and whether its machine ran out of memory"
     causes = _GRPC_DETAILS.findall(text) or _ANY_ERROR.findall(text) or [text or type(failure).__name__]
-    cause = " ".join(_STEP.sub("", causes[-1]).removesuffix('"').split())
+    cause = " ".join(causes[-1].removesuffix('"').split())
     return cause if len(cause) <= _LONGEST_CAUSE else cause[:_LONGEST_CAUSE] + "..."

@@ -99,6 +99,7 @@ def flink_config(folder: Path, *, rpc_port: int, rest_port: int, parallelism: in
         "restart-strategy.exponential-delay.attempts-before-reset-backoff": 4,
         "heartbeat.interval": "2s",
         "heartbeat.timeout": "60s",
+        "web.refresh-interval": 200,  # in ms: how stale the REST API's view of a job may be
         "pekko.ask.timeout": "60s",
         "pekko.framesize": "64m",
         "taskmanager.cpu.cores": parallelism,
@@ -137,7 +138,7 @@ def start(folder: Path, lock: IO[str], parallelism: int) -> None:
             1024,
             "JobServer",
             f"--flink-master={HOST}:{rest_port}",
-            f"--artifacts-dir={folder}/tmp/artifacts",
+            *("--artifacts-dir", f"{folder}/tmp/artifacts"),  # with "=", a space in it would be refused
             f"--job-host={HOST}",
             f"--job-port={job_port}",
             "--artifact-port=0",
@@ -152,6 +153,7 @@ def start(folder: Path, lock: IO[str], parallelism: int) -> None:
     rest_url = f"http://{HOST}:{rest_port}"
     options = [
         "--runner=FlinkRunner",
+        f"--flink_master={HOST}:{rest_port}",
         f"--job_endpoint={HOST}:{job_port}",
         f"--parallelism={parallelism}",
         "--environment_type=EXTERNAL",
