@@ -7,6 +7,7 @@ thinned, so that every part of the corpus has the same chance to be tokenized.
 import concurrent.futures
 import contextlib
 import dataclasses
+import itertools
 import random
 import time
 from collections import Counter
@@ -14,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from maskmill.pipeline.insight.text_columns import declared_text_bytes
 from maskmill.schemas import storage
 from maskmill.schemas.config import Config
 from maskmill.schemas.tally import Tally
@@ -49,6 +51,7 @@ class CorpusSample:
 @dataclasses.dataclass(kw_only=True)
 class _Probe:
     split: Split
+    stands_for: float  # stored bytes of the corpus
     texts: list[Text] = dataclasses.field(default_factory=list)
     tally: Tally = dataclasses.field(default_factory=Tally)
     stored_bytes: int = 0  # that were read
@@ -69,6 +72,8 @@ def sample_corpus(splits: list[Split], config: Config) -> CorpusSample:
     pool = concurrent.futures.ThreadPoolExecutor(_REMOTE_READERS)
     try:
         probes = list(pool.map(probe, chosen) if is_remote else map(probe, chosen))
+        by_file = itertools.groupby(probes, lambda found: found.split.location)
+        list(pool.map(_heed_declared_size, [list(own) for _, own in by_file], itertools.repeat(config)))
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -123,7 +128,7 @@ def _choose(splits: list[Split], most: int) -> dict[Split, float]:
 
 
 def _probe(split: Split, stands_for: float, budget: float, config: Config) -> _Probe:
-    found, started = _Probe(split=split), time.thread_time()
+    found, started = _Probe(split=split, stands_for=stands_for), time.thread_time()
     counts, weight, first = found.tally.counts, 0, (0, 0)
     with contextlib.closing(read_split(split, config, found.tally)) as batches:  # type: ignore[type-var]
         for number, batch in enumerate(batches):
@@ -146,6 +151,19 @@ def _probe(split: Split, stands_for: float, budget: float, config: Config) -> _P
         found.stride, found.is_cut = int(2 * weight / held), True
         found.texts = _pieces(found.texts, config)[:: found.stride]
     return found
+
+
+def _heed_declared_size(probes: list[_Probe], config: Config) -> None:
+    """Rescales the probes of one file, if it was not read whole and says how much text it has."""
+    split = probes[0].split
+    estimate = sum(found.scale * found.tally.counts["in.text_bytes"] for found in probes)
+    if estimate and sum(found.stored_bytes for found in probes) < split.file_size:
+        texts = [text.content for text in max(probes, key=lambda found: len(found.texts)).texts]
+        has_copies = sum(map(len, set(texts))) < 0.97 * sum(map(len, texts))
+        if declared := declared_text_bytes(split.location, config, has_copies=has_copies):
+            factor = declared / split.file_size * sum(found.stands_for for found in probes) / estimate
+            for found in probes:
+                found.scale *= factor
 
 
 def _pieces(texts: list[Text], config: Config) -> list[Text]:

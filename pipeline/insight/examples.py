@@ -9,7 +9,7 @@ from maskmill.pipeline.insight.batch import Batch
 from maskmill.pipeline.insight.dataset import Dataset
 from maskmill.pipeline.insight.spelling import Speller
 from maskmill.pipeline.summary import counted
-from maskmill.schemas.config import dupes_of, makes_pairs
+from maskmill.schemas.config import dupes_of, makes_pairs, packs_rows
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import Manifest, Shard, shards_of
 
@@ -53,10 +53,14 @@ class Segment(NamedTuple):
 
 
 def spread_examples(dataset: Dataset, split: str, dupe: int, count: int) -> list[Example]:
-    """Rows at even steps. They are stored in random order, so that is a fair sample."""
+    """Rows at even steps through their random order. The first is one with several sequences, if any is near."""
     rows = sum(len(own) for _, own in _rows_by_shard(dataset.manifest, split, dupe))
     count = min(count, rows)
-    return _examples(dataset, split, dupe, [rows * number // count for number in range(count)])
+    chosen = [rows * number // count for number in range(count)]
+    if count > 1 and packs_rows(dataset.manifest.config):
+        shard, own = next((shard, own) for shard, own in _rows_by_shard(dataset.manifest, split, dupe) if own)
+        chosen[0] = int((dataset.batch_holding(shard, own[0]).sequence_counts[: chosen[1]] > 1).argmax())
+    return _examples(dataset, split, dupe, chosen)
 
 
 def example_at(dataset: Dataset, split: str, dupe: int, row: int) -> Example:

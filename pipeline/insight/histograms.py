@@ -26,7 +26,7 @@ class Histograms:
     document_lengths: list[Bin]  # documents read, all of them
     sampled_rows: int  # of the training split; the rest are of these
     sequence_lengths: list[Bin]
-    row_lengths: list[Bin]
+    row_padding: list[Bin]  # rows, by the tokens that they lack to be full
     #: The share of tokens predicted, by position in the row. Bins that no row reaches are left out.
     mask_positions: list[Bin]
 
@@ -46,7 +46,10 @@ def histograms(dataset: Dataset) -> Histograms:
         document_lengths=_document_lengths(manifest),
         sampled_rows=int(rows.sum()),
         sequence_lengths=_binned(sequences[1:], 1),
-        row_lengths=_binned(rows[1:], 1),
+        row_padding=[
+            Bin(first, end - 1, int(rows[::-1][first:end].sum()))
+            for first, end in itertools.pairwise([0, *(2**p for p in range((size - 1).bit_length())), size])
+        ],
         mask_positions=[
             Bin(chosen.first, chosen.last, chosen.value / among.value)
             for chosen, among in zip(_binned(predictions[:-1], 0), _binned(offered[:-1], 0), strict=True)
@@ -72,7 +75,7 @@ def _sampled_batches(manifest: Manifest) -> list[tuple[Shard, int]]:
 
 
 def _binned(counts: Int64s, first: int) -> list[Bin]:
-    """Bins of one width, but for the lowest, so that the bar of full rows compares fairly."""
+    """Bins of one width, but for the lowest, so that the bar of full length compares fairly."""
     width = -(-len(counts) // _BINS)
     edges = [0, *range(len(counts), 0, -width)[::-1]]
     return [Bin(first + a, first + b - 1, int(counts[a:b].sum())) for a, b in itertools.pairwise(edges)]

@@ -12,7 +12,7 @@ from maskmill.pipeline.insight.row_checks import TokenKinds
 from maskmill.schemas.config import rate_of
 from maskmill.schemas.manifest import RECIPE_VERSION, Manifest
 from maskmill.transforms.arrays import Bools, Int64s, bounds_of, count_within
-from maskmill.transforms.tokenizer.words import BARE, ENDS, STARTS, UNSPACED
+from maskmill.transforms.tokenizer.words import BARE, ENDS, LONE_E0, LONE_E1, STARTS, UNSPACED
 
 _ROW_STRIDE = 2**16  # above any position
 
@@ -75,7 +75,7 @@ class MaskChecks:
         )
         self._count_fates(sums)
         runs = self._count_runs(sums) if scheme == "span" else None
-        if self._manifest.recipe_version > RECIPE_VERSION:
+        if self._manifest.recipe_version != RECIPE_VERSION:
             return np.zeros(len(self._first_draws))
 
         if scheme in ("word", "span"):
@@ -159,11 +159,10 @@ class MaskChecks:
     def _word_lengths(self) -> Int64s:
         """[token]: the length of the word that starts there, or 0."""
         flags, is_text = self._kinds.word_flags.take(self._batch.ids), self._is_text
-        own, before = flags[1:], flags[:-1]
+        before, own, after = flags[:-1], flags[1:], np.append(flags[2:], np.uint8(0))
+        is_unspaced = (own & UNSPACED | own & (LONE_E0 | LONE_E1) & after >> 1) != 0
         is_edge = np.ones(len(flags) + 1, np.bool_)
-        is_edge[1:-1] = (
-            (own & STARTS != 0) | (before & ENDS != 0) | (own & UNSPACED != 0) & (before & BARE == 0)
-        )
+        is_edge[1:-1] = (own & STARTS != 0) | (before & ENDS != 0) | is_unspaced & (before & BARE == 0)
         is_edge[1:-1] |= ~(is_text[1:] & is_text[:-1])
         edges, lengths = np.flatnonzero(is_edge), np.zeros(len(flags), np.int64)
         lengths[edges[:-1]] = np.diff(edges)

@@ -123,9 +123,18 @@ def _plots(manifest: Manifest, plots: Histograms) -> str:
         across="tokens in a document",
         counting="documents",
     )
-    sequences, fill = (
-        bar_chart(bins, ticks=even_ticks(bins, first=1), across=f"tokens in a {noun}", counting=f"{noun}s")
-        for bins, noun in ((plots.sequence_lengths, "sequence"), (plots.row_lengths, "row"))
+    sequences = bar_chart(
+        plots.sequence_lengths,
+        ticks=even_ticks(plots.sequence_lengths, first=1),
+        across="tokens in a sequence",
+        counting="sequences",
+    )
+    fill = bar_chart(
+        plots.row_padding,
+        ticks={0.5: "full"}
+        | {edge: label for edge, label in doubling_ticks(plots.row_padding).items() if edge},
+        across="tokens of padding in a row",
+        counting="rows",
     )
     positions = bar_chart(
         plots.mask_positions,
@@ -137,7 +146,7 @@ def _plots(manifest: Manifest, plots: Histograms) -> str:
     sections = [
         _section("Document lengths", "All documents that were read, on a doubling scale", documents),
         _section("Sequence lengths", f"{sample}, the frame included", sequences),
-        _section("Row fill", sample, fill),
+        _section("Row fill", f"{sample}, on a doubling scale", fill),
         _section(
             "Mask positions", f"{sample}: the share of tokens predicted, against {100 * target:g}%", positions
         ),
@@ -180,7 +189,8 @@ def _splits(manifest: Manifest) -> str:
             "Dupes" if makes_pairs(config) else "Masks a row": dupes_of(config, split),
             "Predicted": f"{_rate(manifest, split):.2%}",
             "Masked / replaced / kept": _fates(manifest, split),
-            "Shards": f"{len(shards):,} of {human_bytes(sum(shard.bytes for shard in shards))} in all",
+            "Shards": len(shards),
+            "Size": human_bytes(sum(shard.bytes for shard in shards)),
         }
         if makes_pairs(config):
             columns[split]["Pairs labelled 1"] = f"{counts['pairs_labelled_1'] / counts['sequences']:.1%}"
@@ -224,5 +234,7 @@ def _options(config: Config) -> str:
     half = -(-len(rows) // 2)
     tables = "".join(f"<div>{_table((), part)}</div>" for part in (rows[:half], rows[half:]))
     return _section(
-        "Options", "The others were left to the tokenizer or the files", f'<div class="pair">{tables}</div>'
+        "Options",
+        "The others were left to the tokenizer or the files",
+        f'<div class="pair options">{tables}</div>',
     )

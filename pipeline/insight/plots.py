@@ -21,7 +21,7 @@ def short_number(value: float) -> str:
 def bar_chart(
     bins: list[Bin],
     *,
-    ticks: Mapping[int, str],
+    ticks: Mapping[float, str],
     across: str,
     counting: str | None,
     target: float | None = None,
@@ -58,7 +58,7 @@ def bar_chart(
     )
 
 
-def even_ticks(bins: list[Bin], *, first: int) -> dict[int, str]:
+def even_ticks(bins: list[Bin], *, first: int) -> dict[float, str]:
     """For bins that count from `first`: each label is how many values lie before its edge."""
     step = max(1, len(bins) // 4)
     return {
@@ -66,7 +66,7 @@ def even_ticks(bins: list[Bin], *, first: int) -> dict[int, str]:
     }
 
 
-def doubling_ticks(bins: list[Bin]) -> dict[int, str]:
+def doubling_ticks(bins: list[Bin]) -> dict[float, str]:
     edges = [*(bar.first for bar in bins), *(bar.last + 1 for bar in bins[-1:])]
     return {
         number: f"{edge >> 20}M" if edge >= 2**20 else f"{edge >> 10}K" if edge >= 2**10 else str(edge)

@@ -28,6 +28,7 @@ section, .tile { background: var(--card); border: 1px solid var(--line); border-
 main, .tiles, .pair { display: grid; gap: 12px; grid-template-columns: minmax(0, 1fr); }
 .tiles { grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)); margin-top: 6px; }
 .pair { grid-template-columns: repeat(auto-fit, minmax(min(420px, 100%), 1fr)); }
+.options { gap: 0 48px; }
 .tile b { display: block; font-size: 22px; }
 .warnings { background: var(--warning); border-color: var(--strong); }
 svg { display: block; width: 100%; margin-top: 6px; }

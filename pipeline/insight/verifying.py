@@ -215,9 +215,9 @@ def _figures(sums: Sums) -> dict[str, Any]:
 
 def _notes(dataset: Dataset) -> list[str]:
     manifest, notes = dataset.manifest, []
-    if manifest.recipe_version > RECIPE_VERSION:
+    if manifest.recipe_version != RECIPE_VERSION:
         notes.append(
-            "a newer maskmill drew these masks, so their number and places were not checked; upgrade"
+            "another version of the recipe drew the masks, so budgets, words and repeats were not checked"
         )
     listed = {storage.join(dataset.folder, shard.path) for shard in manifest.shards}
     try:
