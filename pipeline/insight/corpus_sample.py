@@ -111,8 +111,11 @@ def _weight(split: Split) -> int:
 def _choose(splits: list[Split], most: int) -> dict[Split, float]:
     """Splits drawn in proportion to their size, each with the stored bytes that it stands for."""
     sizes = np.array([_weight(split) for split in splits], np.float64)
-    usual_cost = np.average(np.minimum(sizes * _USUAL_EXPANSION, READ_BYTES / FEWEST_SPLITS), weights=sizes)
-    count = min(most, max(FEWEST_SPLITS, int(READ_BYTES / usual_cost)))
+    # bzip2 gives its text 900 kB at a time, so it takes a longer look to tell how much its bytes hold.
+    is_coarse = np.average([split.location.lower().endswith(".bz2") for split in splits], weights=sizes) > 0.5
+    fewest = FEWEST_SPLITS // 4 if is_coarse else FEWEST_SPLITS
+    usual_cost = np.average(np.minimum(sizes * _USUAL_EXPANSION, READ_BYTES / fewest), weights=sizes)
+    count = min(most, max(fewest, int(READ_BYTES / usual_cost)))
     if len(splits) <= count or (len(splits) <= most and sizes.sum() * _USUAL_EXPANSION <= READ_BYTES):
         return dict(zip(splits, sizes.tolist(), strict=True))
     # A split too large to be missed stands for itself. The rest share the other draws.

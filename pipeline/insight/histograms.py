@@ -10,7 +10,7 @@ from maskmill.schemas.manifest import Manifest, Shard, shards_of
 from maskmill.transforms.arrays import Int64s, bounds_of
 
 #: Record batches read, of about 1 MB each.
-_SAMPLED_BATCHES = 48
+SAMPLED_BATCHES = 48
 _BINS = 32
 
 
@@ -66,7 +66,7 @@ def _sampled_batches(manifest: Manifest) -> list[tuple[Shard, int]]:
         for start, end in itertools.pairwise([0, *itertools.accumulate(shard.dupe_rows)])
     ]
     bounds = bounds_of(np.array([len(first_rows) for _, first_rows in dupes]))
-    count = min(_SAMPLED_BATCHES, int(bounds[-1]))
+    count = min(SAMPLED_BATCHES, int(bounds[-1]))
     numbers = bounds[-1] * np.arange(count) // count
     return [
         (dupes[i][0], dupes[i][1][number - bounds[i]])

@@ -15,6 +15,7 @@ from maskmill.transforms.arrays import Bools, Int64s, bounds_of, count_within
 from maskmill.transforms.tokenizer.words import BARE, ENDS, LONE_E0, LONE_E1, STARTS, UNSPACED
 
 _ROW_STRIDE = 2**16  # above any position
+_SHORT_WORD = 3  # in tokens
 
 
 @dataclasses.dataclass
@@ -199,8 +200,14 @@ class MaskChecks:
         fitting_taken = self._count_within_draws((taken > 0) & (taken <= np.repeat(left, self._sizes)))
         self._refuse_sizes(fitting > fitting_taken, budgets, ", and another word fits")
 
-        # Words of one token are all alike to the draw. Spans are given half of the free ones to start at.
-        singles = words.searchsorted(bases + 1, "right") - first_words
-        if runs is None:
-            return log_choices(singles, self._count_within_draws(taken == 1))
-        return log_choices((singles - self._sizes) // 2, runs)
+        # [length, draw]: how many words have up to 0, 1, 2 ... tokens.
+        up_to = words.searchsorted(bases + np.arange(_SHORT_WORD + 1)[:, None], "right") - first_words
+        if runs is None:  # words of one length are all alike to the draw
+            chosen = np.array([self._count_within_draws(taken == n + 1) for n in range(_SHORT_WORD)])
+            return np.asarray(log_choices(np.diff(up_to, axis=0), chosen).sum(axis=0))
+        # An estimate on the low side: spans get only half of the free short words to start at,
+        # and the last few, which the rest of the budget may force, don't count.
+        return np.maximum(
+            log_choices((up_to[1] - self._sizes) // 2, runs),
+            log_choices((up_to[-1] - self._sizes) // 2, runs - (_SHORT_WORD - 1)),
+        )
