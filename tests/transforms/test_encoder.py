@@ -139,3 +139,13 @@ def test_a_cut_that_may_change_tokens_is_counted_and_loses_no_text(tmp_path, mon
     path, tally, texts = write_tokenizer(tmp_path, "bpe"), Tally(), ["中" * 200]
     assert encode(encoder_for(path), texts, tally) == library_ids(path, texts)
     assert tally.counts["in.forced_cuts"] == 3
+
+
+def test_words_that_differ_only_late_or_in_length_are_kept_apart(tmp_path):
+    path = write_tokenizer(tmp_path, "bpe")
+    stems = ("a" * 6, "a" * 14, "a" * 30)
+    texts = [" ".join(f"{stem}{n}" + "\0" * (n % 3) + "x" for n in range(20_000)) for stem in stems]
+    texts += ["a" + "\0" * n for n in range(40)]
+    subject, expected = encoder_for(path), library_ids(path, texts)
+    assert encode(subject, texts) == expected
+    assert encode(subject, texts[::-1]) == expected[::-1]
