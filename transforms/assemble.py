@@ -24,7 +24,7 @@ from maskmill.transforms.blocks import (
 from maskmill.transforms.census import RESERVE_DOCUMENTS
 from maskmill.transforms.compiled import kernel
 from maskmill.transforms.draws import ONE, below, draw, purpose_key
-from maskmill.transforms.layout import RANGE_TOKENS, ShardPlan
+from maskmill.transforms.layout import RANGE_TOKENS, TOKENS_PER_PIECE, ShardPlan
 from maskmill.transforms.packing import arrange_rows
 from maskmill.transforms.rows import Rows
 from maskmill.transforms.tokenizer.loading import Vocabulary
@@ -33,8 +33,7 @@ from maskmill.transforms.tokenizer.loading import Vocabulary
 RangeReader: TypeAlias = Callable[[int, int], pa.RecordBatch]
 
 # Copies can make a range far larger than planned. It is then worked through in rounds of this weight.
-_ROUND_TOKENS = 2 * RANGE_TOKENS
-_TOKENS_PER_PIECE = 32  # what a piece's bookkeeping weighs
+_ROUND_TOKENS = RANGE_TOKENS * 3 // 2
 _TOKENS_AT_ONCE = 2**19  # framed and passed on together
 
 
@@ -95,7 +94,7 @@ class _Range:
         )  # plus a start gives its place in the document
 
     def rows(self, dupe: int, tally: Tally) -> Iterator[Rows]:
-        weight = int(((np.diff(self._bounds) + _TOKENS_PER_PIECE) * self._copies).sum())
+        weight = int(((np.diff(self._bounds) + TOKENS_PER_PIECE) * self._copies).sum())
         rounds = -(-weight // _ROUND_TOKENS)
         for number in range(rounds):
             # Copy c of a piece falls in round (c + its shift) % rounds, which spreads each piece evenly.

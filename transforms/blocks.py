@@ -28,6 +28,7 @@ SCHEMA = pa.schema(
         "tokens": pa.large_binary(),
     }
 )
+_FIXED_BYTES = 57  # of a piece, in the columns above
 _ORDER = ("key", "identity_high", "identity_low", "number", "by_lines")
 
 
@@ -56,6 +57,12 @@ def ragged_column(block: pa.RecordBatch, name: str, dtype: Any) -> tuple[NDArray
     _, offsets, data = array.buffers()
     bounds = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8) // size
     return np.frombuffer(data, dtype, bounds[-1] - bounds[0], bounds[0] * size), bounds - bounds[0]
+
+
+def bytes_before(block: pa.RecordBatch) -> Int64s:
+    """For each piece, about how many bytes those before it take."""
+    ragged_bytes = [ragged_column(block, name, np.uint8)[1][:-1] for name in ("tokens", "sentence_lengths")]
+    return ragged_bytes[0] + ragged_bytes[1] + _FIXED_BYTES * np.arange(len(block))
 
 
 def merge_blocks(blocks: list[pa.RecordBatch]) -> pa.RecordBatch:

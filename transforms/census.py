@@ -30,6 +30,7 @@ class Census:
     tally: Tally = dataclasses.field(default_factory=Tally)
     #: By split, copies included.
     tokens: Counter[str] = dataclasses.field(default_factory=Counter)
+    pieces: Counter[str] = dataclasses.field(default_factory=Counter)
     #: The sum of a hash of each piece: tells whether finished shards came from the same text.
     digest: int = 0
     #: For pairs, an encoded block: the openings of each split's documents with the lowest keys.
@@ -42,6 +43,7 @@ def sum_censuses(censuses: Iterable[Census]) -> Census:
     return Census(
         tally=sum_tallies(part.tally for part in parts),
         tokens=sum((part.tokens for part in parts), Counter()),
+        pieces=sum((part.pieces for part in parts), Counter()),
         digest=sum(part.digest for part in parts) % 2**64,
         reserve=choose_reserve(reserves) if reserves else b"",
     )
@@ -61,5 +63,10 @@ def encode_census(census: Census) -> dict[str, Any]:
 
 
 def decode_census(stored: dict[str, Any]) -> Census:
-    reserve = base64.b64decode(stored["reserve"])
-    return Census(decode_tally(stored["tally"]), Counter(stored["tokens"]), stored["digest"], reserve)
+    return Census(
+        tally=decode_tally(stored["tally"]),
+        tokens=Counter(stored["tokens"]),
+        pieces=Counter(stored["pieces"]),
+        digest=stored["digest"],
+        reserve=base64.b64decode(stored["reserve"]),
+    )

@@ -8,8 +8,10 @@ from maskmill.schemas.manifest import SPLITS
 from maskmill.transforms.blocks import VALIDATION_BIT, column, decode_block, key_range
 from maskmill.transforms.census import Census
 
-#: About the most text that is packed or paired at once. A larger shard is made from several ranges.
-RANGE_TOKENS = 2**24
+#: About the most that is packed or paired at once. A heavier shard is made from several ranges.
+RANGE_TOKENS = 22_000_000
+#: What a piece's bookkeeping weighs, in tokens. It rules where documents are tiny.
+TOKENS_PER_PIECE = 32
 # Random B sentences and framing make pairs this much larger than their text, per dupe (in tenths).
 _PAIR_GROWTH = 14
 
@@ -21,9 +23,11 @@ class ShardPlan:
     low: int  # its first key
     high: int  # its last key
     tokens: int  # of text, as expected
+    pieces: int = 0
 
     def ranges(self) -> list[tuple[int, int]]:
-        return _divide(self.low, self.high, -(-self.tokens // RANGE_TOKENS) or 1)
+        weight = self.tokens + TOKENS_PER_PIECE * self.pieces
+        return _divide(self.low, self.high, -(-weight // RANGE_TOKENS) or 1)
 
 
 def stored_tokens(text_tokens: int, config: Config, split: str) -> int:
@@ -40,7 +44,8 @@ def plan_shards(census: Census, config: Config) -> list[ShardPlan]:
             count = -(-stored_tokens(tokens, config, split) // config.shard_tokens)
             count = config.num_shards if config.num_shards and split == "train" else count
             ranges = _divide(low, low + VALIDATION_BIT - 1, count)
-            plans += [ShardPlan(split, i, *keys, tokens // count) for i, keys in enumerate(ranges)]
+            share = (tokens // count, census.pieces[split] // count)
+            plans += [ShardPlan(split, number, *keys, *share) for number, keys in enumerate(ranges)]
     return plans
 
 

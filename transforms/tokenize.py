@@ -77,8 +77,9 @@ class DocumentTokenizer:
 
         self._count(documents, pieces, census)
         in_validation = keys >= VALIDATION_BIT
-        census.tokens["train"] = int(pieces.lengths[~in_validation].sum())
-        census.tokens["validation"] = int(pieces.lengths[in_validation].sum())
+        for split, belongs in (("train", ~in_validation), ("validation", in_validation)):
+            census.tokens[split] = int(pieces.lengths[belongs].sum())
+            census.pieces[split] = int(np.count_nonzero(belongs))
         census.digest = int(draw(keys, pieces.lengths * 2 + by_lines).sum())
         if makes_pairs(config):
             census.reserve = choose_reserve([self._openings(block)])

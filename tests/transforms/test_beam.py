@@ -42,7 +42,8 @@ def config(tmp_path):
 def test_the_runners_shuffle_gives_the_local_dataset(tmp_path, monkeypatch, config, objective, groups):
     corpus = write_jsonl(tmp_path / "corpus.jsonl", [*DOCUMENTS, *DOCUMENTS[:9], ""])
     local = build_toy(tmp_path, corpus, objective=objective, **OPTIONS)
-    monkeypatch.setattr(write, "MAX_GROUPS", groups)
+    monkeypatch.setattr(write, "_GROUPS_WANTED", groups)
+    monkeypatch.setattr(write, "_ELEMENT_BYTES", 1000)
     monkeypatch.setattr(bundles, "_SMALLEST", 4000)
     monkeypatch.setattr(batching, "_BATCH_BYTES", 1)
     monkeypatch.setattr(tokenize, "RUN_BYTES", 5000)

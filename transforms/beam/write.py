@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -15,7 +16,7 @@ from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import Manifest
 from maskmill.transforms.beam.counters import count
 from maskmill.transforms.beam.tokenize import TokenBlock, open_block
-from maskmill.transforms.blocks import column, decode_block, encode_block
+from maskmill.transforms.blocks import bytes_before, column, decode_block, differs_from_previous, encode_block
 from maskmill.transforms.census import Census, sum_censuses
 from maskmill.transforms.layout import ShardPlan, plan_shards
 from maskmill.transforms.output.commit import commit
@@ -25,8 +26,10 @@ from maskmill.transforms.output.written import Written
 from maskmill.transforms.spill import RunWriter, read_range
 from maskmill.transforms.tokenizer.loading import Tokenizer, Vocabulary, load_tokenizer
 
-#: Each block is cut into at most this many elements, so they stay some kB large however many shards there are.
-MAX_GROUPS = 2048
+# Beyond this many shards, neighbours share a key of the shuffle, so that elements stay some kB large.
+_GROUPS_WANTED = 2048
+_MOST_SHARDS_IN_A_GROUP = 8  # Flink holds a key's values in memory
+_ELEMENT_BYTES = 2**20  # and refuses an element that is larger than its sort buffer
 
 
 class WriteShards(beam.PTransform):  # type: ignore[misc]
@@ -83,16 +86,17 @@ def _census_of(block: TokenBlock, expected: str) -> Census:
 
 def _lay_out(census: Census, config: Config) -> _Layout:
     plans = plan_shards(census, config)
-    size = -(-len(plans) // MAX_GROUPS)
+    size = min(_MOST_SHARDS_IN_A_GROUP, -(-len(plans) // _GROUPS_WANTED))
     return _Layout([plans[i : i + size] for i in range(0, len(plans), size)], census)
 
 
 def _cut(token_block: TokenBlock, layout: _Layout) -> Iterator[tuple[int, bytes]]:
     block = decode_block(open_block(token_block)[0])
     lowest_keys = np.array([group[0].low for group in layout.groups], np.uint64)
-    bounds = np.append(column(block, "key").searchsorted(lowest_keys), len(block))
-    for group in np.flatnonzero(np.diff(bounds)).tolist():
-        yield group, bytes(encode_block(block.slice(bounds[group], bounds[group + 1] - bounds[group])))
+    group_of = lowest_keys.searchsorted(column(block, "key"), "right") - 1
+    starts = np.flatnonzero(differs_from_previous([group_of, bytes_before(block) // _ELEMENT_BYTES]))
+    for start, stop in itertools.pairwise([*starts.tolist(), len(block)]):
+        yield int(group_of[start]), bytes(encode_block(block.slice(start, stop - start)))
 
 
 def _write_group(
