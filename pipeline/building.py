@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import importlib.metadata
+import json
 import os
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias, overload
+from typing import TYPE_CHECKING, TypeAlias, overload
 
 from maskmill.pipeline import workspace
 from maskmill.pipeline.beam_import import import_beam
@@ -21,7 +22,11 @@ from maskmill.transforms.bundles import Bundles, bundle_input, input_list, store
 from maskmill.transforms.output.destination import Destination, name_for, recipe_of
 from maskmill.transforms.tokenizer.loading import Tokenizer, load_tokenizer
 
+if TYPE_CHECKING:
+    from apache_beam.options.pipeline_options import PipelineOptions
+
 Location: TypeAlias = str | os.PathLike[str]
+BeamOptions: TypeAlias = "Sequence[str] | PipelineOptions"
 
 # With these, Beam checks or saves the job and doesn't run it.
 _NOT_RUN = ("dry_run", "template_location", "output_executable_path")
@@ -45,7 +50,7 @@ def build(
     *,
     workers: int | None = None,
     overwrite: bool = False,
-    beam_options: Sequence[str] | None,
+    beam_options: "BeamOptions | None",
 ) -> Manifest | None: ...
 def build(
     inputs: Location | Iterable[Location],
@@ -54,13 +59,13 @@ def build(
     *,
     workers: int | None = None,
     overwrite: bool = False,
-    beam_options: Sequence[str] | None = None,
+    beam_options: "BeamOptions | None" = None,
 ) -> Manifest | None:
     """Builds a dataset in `output` from files, folders and globs, and returns its manifest.
 
     `workers` is the number of local processes: all usable cores by default. `beam_options` are Beam's
-    command-line arguments, such as `["--runner=FlinkRunner"]`; after a dry run, None is returned.
-    The same call resumes an interrupted build. Failures are `MaskmillError`s.
+    command-line arguments, such as `["--runner=FlinkRunner"]`, or its `PipelineOptions`. After a dry run,
+    None is returned. The same call resumes an interrupted build. Failures are `MaskmillError`s.
     """
     listed, folder = input_list(inputs), os.fspath(output)
     check_call(folder, workers)
@@ -69,14 +74,28 @@ def build(
             import_beam()
             from maskmill.pipeline.beam_options import check_beam_options, given_options, is_local
 
-            check_beam_options(beam_options)
-            if not is_local(beam_options):
-                return _build_on_cluster(listed, folder, config, overwrite, beam_options)
-            given = given_options(beam_options)
+            arguments = _as_arguments(beam_options)
+            check_beam_options(arguments)
+            if not is_local(arguments):
+                return _build_on_cluster(listed, folder, config, overwrite, arguments)
+            given = given_options(arguments)
             workers = workers or max(0, given.get("direct_num_workers", 0))
             if unused := given.keys() - {"runner", "direct_num_workers"}:
                 say(f"A local build has no use for --{', --'.join(sorted(unused))}; see --runner.")
         return _build_here(listed, folder, config, overwrite, workers or usable_cores())
+
+
+def _as_arguments(options: "BeamOptions") -> Sequence[str]:
+    if isinstance(options, Sequence):
+        return options
+    arguments = []
+    for name, value in options.get_all_options(drop_default=True).items():
+        for item in value if isinstance(value, list) else [value]:
+            if item is True:
+                arguments.append(f"--{name}")
+            elif item is not None:
+                arguments.append(f"--{name}={json.dumps(item) if isinstance(item, dict) else item}")
+    return arguments
 
 
 def check_call(output: str, workers: int | None) -> None:

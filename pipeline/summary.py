@@ -31,7 +31,6 @@ def summary_json(manifest: Manifest) -> dict[str, Any]:
 
 def summary_lines(manifest: Manifest) -> list[str]:
     config, read = manifest.config, Counter(manifest.counts["in"])
-    dropped = [f"{count:,} {name.replace('_', ' ')}" for name, count in manifest.counts["dropped"].items()]
     text = ", ".join(
         [
             counted(read["documents"], "document"),
@@ -41,7 +40,7 @@ def summary_lines(manifest: Manifest) -> list[str]:
     )
     entries = [
         ("input", text + (f" from {counted(read['files'], 'file')}" if read["files"] else "")),
-        ("dropped", ", ".join(dropped) or "nothing"),
+        ("dropped", _dropped(manifest)),
         (
             "recipe",
             f"{config.objective}, length {config.max_seq_length}, {config.masking} masking, {config.tokenizer}",
@@ -60,6 +59,16 @@ def summary_lines(manifest: Manifest) -> list[str]:
     entries += [("note", note) for note in manifest.notes]
     entries += [("WARNING", warning) for warning in manifest.warnings]
     return [entry_line(label, content) for label, content in entries]
+
+
+def _dropped(manifest: Manifest) -> str:
+    described = {
+        name: f"{name.replace('_', ' ')}: {count:,}" for name, count in manifest.counts["dropped"].items()
+    }
+    if truncated := manifest.counts["dropped"].get("truncated_tokens"):
+        offered = sum(manifest.counts[s].get("text_tokens", 0) * dupes_of(manifest.config, s) for s in SPLITS)
+        described["truncated_tokens"] += f" over all dupes ({truncated / offered:.1%} of each)"
+    return "; ".join(described.values()) or "nothing"
 
 
 def entry_line(label: str, content: str) -> str:

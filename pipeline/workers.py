@@ -27,6 +27,8 @@ _START = (
     "sys.path[:] = json.loads(sys.argv[2]); from maskmill.pipeline.worker import serve; serve(int(sys.argv[1]))"
 )
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"), "1")
+# Arrow's own allocator, and an arena for each thread, hold on to memory that the next step could use.
+_LEAN_ALLOCATORS = {"ARROW_DEFAULT_MEMORY_POOL": "system", "MALLOC_ARENA_MAX": "2"}
 
 
 class Task(NamedTuple):
@@ -66,7 +68,7 @@ class _Worker:
                     stdout=self._log,
                     stderr=self._log,
                     pass_fds=[theirs.fileno()],
-                    env=os.environ | _ONE_THREAD,
+                    env=_LEAN_ALLOCATORS | dict(os.environ) | _ONE_THREAD,
                 )
             except OSError as error:
                 self._log.close()

@@ -11,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from apache_beam.options.pipeline_options import PipelineOptions
 
 from maskmill.pipeline import build
-from maskmill.schemas import Config, DataError, MaskmillError, read_manifest
+from maskmill.schemas import Config, DataError, MaskmillError, UsageError, read_manifest
 from maskmill.transforms import assemble, bundles, layout, spill
 from support.building import build_toy
 from support.decoded import (
@@ -264,3 +265,11 @@ def test_output_inside_the_input_folder_is_not_read_back(tmp_path):
     write_jsonl(tmp_path / "in/c.jsonl", DOCUMENTS)
     arguments = ([tmp_path / "in"], tmp_path / "in/out", Config(tokenizer=write_tokenizer(tmp_path)))
     assert build(*arguments, workers=1) == build(*arguments, workers=1, overwrite=True)
+
+
+def test_beams_options_may_be_its_own_object(tmp_path):
+    corpus, config = write_jsonl(tmp_path / "c.jsonl", DOCUMENTS), Config(tokenizer=write_tokenizer(tmp_path))
+    local = PipelineOptions([], runner="DirectRunner", direct_num_workers=1)
+    assert build(corpus, tmp_path / "out", config, beam_options=local).counts["in"]["documents"] == 300
+    with pytest.raises(UsageError, match="unknown --runner"):
+        build(corpus, tmp_path / "other", config, beam_options=PipelineOptions([], runner="Flnk"))
