@@ -1,0 +1,72 @@
+"""What maskmill is compared with. Each is a whole command: peers.py NAME CORPUS TOKENIZER OUTPUT CORES."""
+
+import itertools
+import json
+import os
+import sys
+from pathlib import Path
+
+LENGTH = 512
+
+
+def hugging_face(files: list[str], name: str, output: str, processes: int | None) -> None:
+    """run_mlm.py's route, with one column only and one pass for tokenizing and grouping. No shuffle, no masks."""
+    os.environ["TOKENIZERS_PARALLELISM"] = "false" if processes else "true"
+    import datasets
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+
+    def tokenize_and_group(batch: dict[str, list[str]]) -> dict[str, list[list[int]]]:
+        encoded = tokenizer(
+            batch["text"], return_attention_mask=False, return_token_type_ids=False, verbose=False
+        )
+        ids = list(itertools.chain.from_iterable(encoded["input_ids"]))
+        return {"input_ids": [ids[i : i + LENGTH] for i in range(0, len(ids) - LENGTH + 1, LENGTH)]}
+
+    dataset = datasets.load_dataset(
+        "json", data_files=files, split="train", cache_dir=output, num_proc=processes
+    )
+    dataset.map(
+        tokenize_and_group,
+        batched=True,
+        batch_size=100,
+        remove_columns=dataset.column_names,
+        num_proc=processes,
+    )
+
+
+def datatrove(files: list[str], name: str, output: str, cores: int) -> None:
+    """Its tokenizer step, which shuffles documents within each output file. No packing, no masks."""
+    from datatrove.executor import LocalPipelineExecutor
+    from datatrove.pipeline.readers import JsonlReader
+    from datatrove.pipeline.tokens import DocumentTokenizer
+    from huggingface_hub import hf_hub_download
+
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    tokenizer = hf_hub_download(name, "tokenizer.json")
+    step = DocumentTokenizer(output, tokenizer_name_or_path=tokenizer, eos_token="[SEP]", batch_size=100)
+    pipeline = [JsonlReader(os.path.dirname(files[0])), step]
+    LocalPipelineExecutor(pipeline, tasks=cores, workers=cores, logging_dir=f"{output}/logs").run()
+
+
+def tokenize_only(files: list[str], name: str) -> None:
+    """Reads and tokenizes with tokenizers 1.x on all cores, and keeps nothing."""
+    import tokenizers
+    from huggingface_hub import hf_hub_download
+
+    tokenizer = tokenizers.Tokenizer.from_file(hf_hub_download(name, "tokenizer.json")).compile()
+    for file in files:
+        with open(file, "rb") as lines:
+            tokenizer.encode_batch([json.loads(line)["text"] for line in lines], add_special_tokens=False)
+
+
+if __name__ == "__main__":
+    peer, corpus, tokenizer_name, output_folder, core_count = sys.argv[1:]
+    paths = sorted(map(str, Path(corpus).iterdir()))
+    {
+        "hf-processes": lambda: hugging_face(paths, tokenizer_name, output_folder, int(core_count)),
+        "hf-threads": lambda: hugging_face(paths, tokenizer_name, output_folder, None),
+        "datatrove": lambda: datatrove(paths, tokenizer_name, output_folder, int(core_count)),
+        "tokenize-only": lambda: tokenize_only(paths, tokenizer_name),
+    }[peer]()
