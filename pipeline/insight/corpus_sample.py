@@ -52,12 +52,12 @@ class CorpusSample:
 class _Probe:
     split: Split
     stands_for: float  # stored bytes of the corpus
-    texts: list[Text] = dataclasses.field(default_factory=list)
+    texts: list[bytes] = dataclasses.field(default_factory=list)
+    plain: bool = False
     tally: Tally = dataclasses.field(default_factory=Tally)
     stored_bytes: int = 0  # that were read
     scale: float = 1  # how much of the corpus each byte that was read stands for
-    stride: int = 1  # `texts` has one in so many
-    is_cut: bool = False  # `texts` are no longer whole documents
+    stride: int = 1  # above 1, `texts` are pieces of the documents, one in so many
     seconds: float = 0
 
 
@@ -66,14 +66,24 @@ def sample_corpus(splits: list[Split], config: Config) -> CorpusSample:
     is_remote = any(storage.is_remote(split.location) for split in splits)
     chosen = _choose(splits, MOST_REMOTE_SPLITS if is_remote else MOST_SPLITS)
 
-    def probe(split: Split) -> _Probe:
-        return _probe(split, chosen[split], READ_BYTES * chosen[split] / total, config)
+    def probe(split: Split, stands_for: float) -> _Probe:
+        return _probe(split, stands_for, READ_BYTES * stands_for / total, config)
 
-    pool = concurrent.futures.ThreadPoolExecutor(_REMOTE_READERS)
+    def settle(own: list[_Probe]) -> list[_Probe]:
+        first = own[0].split
+        if first.stored_bytes < first.file_size and not all(found.texts for found in own):
+            # A split inside a huge record is empty, and says nothing of what its bytes hold.
+            whole = dataclasses.replace(first, start=0, stored_bytes=first.file_size)
+            own = [probe(whole, sum(found.stands_for for found in own))]
+        _heed_declared_size(own, config)
+        return own
+
+    pool = concurrent.futures.ThreadPoolExecutor(_REMOTE_READERS if is_remote else 1)
     try:
-        probes = list(pool.map(probe, chosen) if is_remote else map(probe, chosen))
-        by_file = itertools.groupby(probes, lambda found: found.split.location)
-        list(pool.map(_heed_declared_size, [list(own) for _, own in by_file], itertools.repeat(config)))
+        by_file = itertools.groupby(
+            pool.map(probe, chosen, chosen.values()), lambda found: found.split.location
+        )
+        probes = [found for own in pool.map(settle, [list(own) for _, own in by_file]) for found in own]
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -85,21 +95,19 @@ def sample_corpus(splits: list[Split], config: Config) -> CorpusSample:
     counts = Counter({name: round(count) for name, count in estimates.items()})
     cut_short = [found.split for found in probes if found.stored_bytes < found.split.stored_bytes]
     weight = counts["in.text_bytes"] + _BYTES_PER_DOCUMENT * counts["in.documents"]
-    is_everything = (
-        len(chosen) == len(splits)
-        and not cut_short
-        and not any(found.is_cut for found in probes)
-        and weight <= SAMPLE_BYTES
-    )
+    share_read = sum(found.stored_bytes for found in probes) / max(1, sum(s.stored_bytes for s in splits))
+    is_everything = len(chosen) == len(splits) and not cut_short and weight <= SAMPLE_BYTES
     return CorpusSample(
-        texts=[t for found in probes for t in found.texts]
-        if is_everything
-        else _thinned(probes, weight, config),
+        texts=(
+            [Text(text, found.plain) for found in probes for text in found.texts]
+            if is_everything
+            else _thinned(probes, weight, config)
+        ),
         is_everything=is_everything,
         counts=counts,
         reading_seconds=sum(found.seconds * found.scale for found in probes),
         notes=tally.note_lines(),
-        share_read=sum(found.stored_bytes for found in probes) / max(1, sum(s.stored_bytes for s in splits)),
+        share_read=share_read,
         cut_short=cut_short,
     )
 
@@ -137,7 +145,8 @@ def _probe(split: Split, stands_for: float, budget: float, config: Config) -> _P
         for number, batch in enumerate(batches):
             size = sum(map(len, batch.documents))
             counts.update({"in.documents": len(batch.documents), "in.text_bytes": size})
-            found.texts += [Text(document, batch.plain) for document in batch.documents]
+            found.texts += batch.documents
+            found.plain = batch.plain
             found.stored_bytes += batch.stored_bytes
             weight += size + _BYTES_PER_DOCUMENT * len(batch.documents)
             if number == 0:
@@ -151,7 +160,7 @@ def _probe(split: Split, stands_for: float, budget: float, config: Config) -> _P
             found.stored_bytes, found.scale = split.stored_bytes, stands_for / _weight(split)
     found.seconds = time.thread_time() - started
     if weight > (held := max(2 * budget, SAMPLE_BYTES)):  # one document can be 256 MiB
-        found.stride, found.is_cut = int(2 * weight / held), True
+        found.stride = int(2 * weight / held)
         found.texts = _pieces(found.texts, config)[:: found.stride]
     return found
 
@@ -161,7 +170,7 @@ def _heed_declared_size(probes: list[_Probe], config: Config) -> None:
     split = probes[0].split
     estimate = sum(found.scale * found.tally.counts["in.text_bytes"] for found in probes)
     if estimate and sum(found.stored_bytes for found in probes) < split.file_size:
-        texts = [text.content for text in max(probes, key=lambda found: len(found.texts)).texts]
+        texts = max((found.texts for found in probes), key=len)
         has_copies = sum(map(len, set(texts))) < 0.97 * sum(map(len, texts))
         if declared := declared_text_bytes(split.location, config, has_copies=has_copies):
             factor = declared / split.file_size * sum(found.stands_for for found in probes) / estimate
@@ -169,24 +178,22 @@ def _heed_declared_size(probes: list[_Probe], config: Config) -> None:
                 found.scale *= factor
 
 
-def _pieces(texts: list[Text], config: Config) -> list[Text]:
+def _pieces(texts: list[bytes], config: Config) -> list[bytes]:
     """Long documents in pieces of 128 KiB to 1 MiB, so that a sample holds many."""
     config = dataclasses.replace(config, max_seq_length=min(config.max_seq_length, 4096))
-    return [
-        Text(piece, text.plain)
-        for text in texts
-        for part in piece_texts(text.content, config)
-        if (piece := part.strip())
-    ]
+    if len(piece_texts(max(texts, key=len, default=b""), config)) == 1:
+        return texts
+    return [piece for text in texts for part in piece_texts(text, config) if (piece := part.strip())]
 
 
 def _thinned(probes: list[_Probe], weight: int, config: Config) -> list[Text]:
     pieces = [_pieces(found.texts, config) for found in probes]
-    texts = [text for own in pieces for text in own]
+    texts, counts = list(itertools.chain(*pieces)), list(map(len, pieces))
     if not texts:
         return []
-    stands_for = np.repeat([found.scale * found.stride for found in probes], list(map(len, pieces)))
-    sizes = np.fromiter((len(text.content) for text in texts), np.int64, len(texts))
+    stands_for = np.repeat([found.scale * found.stride for found in probes], counts)
+    is_plain = np.repeat([found.plain for found in probes], counts)
+    sizes = np.fromiter(map(len, texts), np.int64, len(texts))
     # A piece can't be taken twice, so those that stand for most bound the share, unless they hardly matter.
     by_scale = np.argsort(stands_for)
     text_so_far = np.cumsum((stands_for * sizes)[by_scale])
@@ -196,4 +203,4 @@ def _thinned(probes: list[_Probe], weight: int, config: Config) -> list[Text]:
     # Even steps through each class of size, or a few long pieces more or less would tilt the sample.
     order = np.argsort(np.frexp(sizes)[1], kind="stable")
     taken = order[np.diff(np.floor(np.cumsum(stands_for[order] * share) + 0.5), prepend=0) > 0]
-    return [texts[number] for number in taken.tolist()] or texts[:1]
+    return [Text(texts[number], bool(is_plain[number])) for number in taken.tolist() or [0]]

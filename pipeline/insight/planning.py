@@ -118,12 +118,12 @@ def plan(call: BuildCall, *, has_beam_options: bool) -> Plan:
 
 def plan_lines(plan: Plan) -> list[str]:
     config = plan.config
-    dropped = [f"{_rounded(count)} {name.replace('_', ' ')}" for name, count in plan.dropped.items()]
+    dropped = [f"{_rounded(count):,} {name.replace('_', ' ')}" for name, count in plan.dropped.items()]
     entries = [
         ("input", f"{counted(plan.files, 'file')} of {human_bytes(plan.input_bytes)} in all"),
         (
             "text",
-            f"{_rounded(plan.documents)} documents, {human_bytes(plan.text_bytes)}, {_rounded(plan.tokens)} tokens",
+            f"{_about(plan.documents, 'document')}, {human_bytes(plan.text_bytes)}, {_about(plan.tokens, 'token')}",
         ),
         ("dropped", ", ".join(dropped) or "nothing in the sample"),
         (
@@ -134,7 +134,7 @@ def plan_lines(plan: Plan) -> list[str]:
     for name, split in plan.splits.items():
         fill = split["tokens"] / split["rows"] / config.max_seq_length
         shards = f"{counted(split['shards'], 'shard')} of {human_bytes(split['bytes'])} in all"
-        entries.append((name, f"{_rounded(split['rows'])} rows, {fill:.1%} full, in {shards}"))
+        entries.append((name, f"{_about(split['rows'], 'row')}, {fill:.1%} full, in {shards}"))
     entries += [
         ("disk", f"{human_bytes(plan.bytes)}, and {human_bytes(plan.temporary_bytes)} more while it builds"),
         ("time", f"about {_duration(plan.seconds)} with {counted(plan.workers, 'worker')} on this machine"),
@@ -246,9 +246,13 @@ def _output_warnings(output: str, overwrite: bool, final_bytes: int, temporary_b
         yield f"--output {output} can't be reached ({error}); check the path and your access"
 
 
-def _rounded(count: int) -> str:
+def _about(count: int, noun: str) -> str:
+    return counted(_rounded(count), noun)
+
+
+def _rounded(count: int) -> int:
     """To three figures, which is all that an estimate has."""
-    return f"{round(count, 3 - len(str(count))):,}"
+    return round(count, 3 - len(str(count)))
 
 
 def _duration(seconds: float) -> str:

@@ -134,6 +134,14 @@ def test_a_sample_comes_within_ten_percent(run, tmp_path, tokenizer, documents, 
     assert 2 * plan["tokens"] < plan["temporary_bytes"] or write is repetitive_parquet
 
 
+@pytest.mark.usefixtures("small_budgets")
+def test_a_document_longer_than_a_split_is_not_missed(run, tmp_path, tokenizer, documents, monkeypatch):
+    monkeypatch.setattr(corpus_sample, "FEWEST_SPLITS", 1)
+    (tmp_path / "text8").write_text(" ".join(documents).replace("\n", " ") * 8)
+    plan = run("plan", tmp_path / "text8", *tokenizer, "--json").json
+    assert (plan["documents"], plan["text_bytes"]) == (1, (tmp_path / "text8").stat().st_size)
+
+
 @needs_shared
 def test_the_english_corpus_comes_within_ten_percent(run, tmp_path):
     plan, built = planned_and_built(
