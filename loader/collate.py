@@ -1,75 +1,96 @@
 """Examples to padded arrays, with no loop over tokens."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from maskmill.loader.attention import NO_LABEL
 from maskmill.loader.masking import draw_mask
 from maskmill.loader.order import Integers
-from maskmill.loader.rows import Example
+from maskmill.loader.rows import Array
 from maskmill.schemas.config import makes_pairs, packs_rows
 from maskmill.schemas.manifest import Manifest
+from maskmill.schemas.shards import token_dtype
 
 
 def collate(
-    examples: Sequence[Example], manifest: Manifest, *, mask_keys: NDArray[np.uint64] | None = None
-) -> dict[str, Integers]:
-    """A batch in new arrays. With `mask_keys`, one an example, fresh masks replace the stored ones."""
-    tokens, lengths, positions, replacements, first_lengths, pair_labels = zip(*examples, strict=True)
-    rows, width = len(examples), manifest.config.max_seq_length
-    row_starts = np.arange(0, rows * width, width)
+    fields: list[Array], manifest: Manifest, *, mask_keys: NDArray[np.uint64] | None = None
+) -> dict[str, Array]:
+    """A batch's arrays in narrow types, from its examples' `Rows.fields` end to end.
+
+    With `mask_keys`, one an example, fresh masks replace the stored ones.
+    """
+    count = 6 if makes_pairs(manifest.config) else 4
+    tokens, lengths, positions, replacements, *of_pairs = (fields[field::count] for field in range(count))
+    shape = rows, width = len(tokens), manifest.config.max_seq_length
+    token = token_dtype(manifest.vocab_size)
 
     # The flat batch is a series of runs: each row's sequences, then its padding, which may be empty.
     #   width 8, rows of lengths [3, 4] and [8]  ->  run_lengths 3 4 1 8 0, run_ids 1 2 0 1 0
-    row_runs = np.fromiter(map(len, lengths), np.int64, rows) + 1
-    padding_runs = np.cumsum(row_runs) - 1
-    run_ids = np.arange(padding_runs[-1] + 1) - np.repeat(padding_runs - row_runs, row_runs)
+    row_runs = _sizes(lengths) + 1
+    padding_runs = row_runs.cumsum() - 1
+    run_ids = np.arange(padding_runs[-1] + 1) - (padding_runs - row_runs).repeat(row_runs)
     run_ids[padding_runs] = 0
     is_sequence = run_ids > 0
     run_lengths = np.empty_like(run_ids)
-    run_lengths[is_sequence] = np.concatenate(lengths)
-    run_lengths[padding_runs] = width - np.fromiter(map(len, tokens), np.int64, rows)
+    run_lengths[is_sequence] = _joined(lengths, np.uint16)
+    run_lengths[padding_runs] = padding_lengths = width - _sizes(tokens)
+    run_starts = run_lengths.cumsum() - run_lengths
 
-    padding, counting, zeros = (
-        np.full(width, manifest.special_ids.pad),
-        np.arange(width),
-        np.zeros(width, int),
-    )
-    runs = zip(run_lengths.tolist(), run_ids.tolist(), strict=True)
-    flat = {
-        "input_ids": np.concatenate([part for row in tokens for part in (row, padding[len(row) :])]),
-        "labels": np.full(rows * width, NO_LABEL),
-        "position_ids": np.concatenate([(counting if run_id else zeros)[:size] for size, run_id in runs]),
-        "sequence_ids": np.repeat(run_ids, run_lengths),
-    }
-    batch = {name: array.reshape(rows, width) for name, array in flat.items()}
+    padding = np.full(width, manifest.special_ids.pad, token).tobytes()
+    parts: list[Array | bytes] = [b""] * (2 * rows)
+    parts[::2], parts[1::2] = tokens, [padding[:size] for size in (padding_lengths * token.itemsize).tolist()]
+    input_ids = _joined(parts, token)
+    sequence_ids = run_ids.astype(np.uint16).repeat(run_lengths)
+    # Positions are below 2**16, so this difference is right even where its terms have wrapped around.
+    position_ids = run_starts.astype(np.uint16).repeat(run_lengths)
+    np.subtract(_counting(rows * width), position_ids, out=position_ids)
+    position_ids *= is_sequence.astype(np.uint16).repeat(run_lengths)
 
     if mask_keys is None:
-        chosen = np.concatenate(positions) + np.repeat(
-            row_starts, np.fromiter(map(len, positions), int, rows)
-        )
-        seen = np.concatenate(replacements)
+        chosen = np.arange(0, rows * width, width).repeat(_sizes(positions))
+        chosen += _joined(positions, np.uint16)
+        seen = _joined(replacements, token)
     else:
-        sequence_lengths = np.repeat(run_lengths * is_sequence, run_lengths).reshape(rows, width)
+        runs = run_starts[is_sequence], run_lengths[is_sequence]
         chosen, seen = draw_mask(
-            batch["input_ids"], batch["position_ids"], sequence_lengths, mask_keys, manifest
+            input_ids.reshape(shape), position_ids.reshape(shape), *runs, mask_keys, manifest
         )
-    flat["labels"][chosen] = flat["input_ids"][chosen]
-    flat["input_ids"][chosen] = seen
+    labels = np.full(rows * width, NO_LABEL, np.int32)
+    labels[chosen] = input_ids.take(chosen).astype(np.int32)
+    input_ids[chosen] = seen
+    flat = {
+        "input_ids": input_ids,
+        "labels": labels,
+        "position_ids": position_ids,
+        "sequence_ids": sequence_ids,
+    }
 
-    if makes_pairs(manifest.config):
+    of_rows = {}
+    if of_pairs:
         type_0_lengths = run_lengths.copy()
-        type_0_lengths[is_sequence] = np.concatenate(first_lengths)
+        type_0_lengths[is_sequence] = _joined(of_pairs[0], np.uint16)
         typed_lengths = np.stack([type_0_lengths, run_lengths - type_0_lengths], axis=1).ravel()
-        batch["token_type_ids"] = np.repeat(np.arange(len(typed_lengths)) % 2, typed_lengths).reshape(
-            rows, width
-        )
-        labels = np.concatenate(pair_labels, dtype=np.int64)
+        flat["token_type_ids"] = np.tile(np.arange(2, dtype=np.uint8), len(run_ids)).repeat(typed_lengths)
         if packs_rows(manifest.config):
-            batch["pair_labels"] = np.full((rows, width), NO_LABEL)
-            batch["pair_labels"].put((np.cumsum(run_lengths) - run_lengths)[is_sequence], labels)
+            flat["pair_labels"] = np.full(rows * width, NO_LABEL, np.int8)
+            flat["pair_labels"][run_starts[is_sequence]] = _joined(of_pairs[1], np.uint8)
         else:
-            batch["next_sentence_label"] = labels
-    return batch
+            of_rows["next_sentence_label"] = _joined(of_pairs[1], np.uint8)
+    return {name: array.reshape(shape) for name, array in flat.items()} | of_rows
+
+
+def _joined(buffers: Iterable[Array | bytes], dtype: DTypeLike) -> Array:
+    """Several times faster than `np.concatenate` for many short arrays."""
+    return np.frombuffer(bytearray().join(buffers), dtype)  # type: ignore[arg-type]
+
+
+def _sizes(arrays: Sequence[Array]) -> Integers:
+    return np.fromiter(map(len, arrays), np.int64, len(arrays))
+
+
+@functools.lru_cache(maxsize=2)
+def _counting(size: int) -> NDArray[np.uint16]:
+    return np.arange(size).astype(np.uint16)

@@ -24,6 +24,7 @@ from maskmill.schemas import storage
 from maskmill.schemas.config import makes_pairs, packs_rows
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import Manifest
+from maskmill.schemas.shards import token_dtype
 
 _OPEN_BATCHES = 128
 #: Checking a row means reading its whole record batch. In a larger split, each worker would read far more
@@ -64,7 +65,7 @@ class ShardDataset(Dataset[Example]):
         for dupe in {source.dupe_and_mask(number)[0] for number in range(passes)}:
             shard, number, rows = record_batches(source.shards, dupe)
             self._tables[dupe] = shard, number, np.cumsum(rows) - rows
-        self._checked: set[tuple[int, int]] | None = set() if size <= _CHECKED_SPLIT_BYTES else None
+        self._check = size <= _CHECKED_SPLIT_BYTES
         self._open: collections.OrderedDict[tuple[int, int], Rows] = collections.OrderedDict()
 
     @property
@@ -85,8 +86,9 @@ class ShardDataset(Dataset[Example]):
         row = index - self._pass_edges[epoch]
         shard, number, first_rows = self._tables[dupe]
         at = first_rows.searchsorted(row, side="right") - 1
-        example = self._rows((int(shard[at]), int(number[at]))).example(int(row - first_rows[at]), mask)
-        return Example(*(view.copy() for view in example if view is not None))  # a view would keep 1 MB
+        rows = self._rows((int(shard[at]), int(number[at])))
+        fields = rows.fields(rows.bounds(np.array([row - first_rows[at]]), mask), 0)
+        return Example(*map(np.ndarray.copy, fields))  # copies, as a view would keep the record batch
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_open": collections.OrderedDict()}
@@ -94,9 +96,7 @@ class ShardDataset(Dataset[Example]):
     def _rows(self, batch: tuple[int, int]) -> Rows:
         rows = self._open.pop(batch, None)
         if rows is None:
-            rows = self._source.read(*batch, check=self._checked is not None and batch not in self._checked)
-            if self._checked is not None:
-                self._checked.add(batch)
+            rows = self._source.read(*batch, check=self._check)
         self._open[batch] = rows
         if len(self._open) > _OPEN_BATCHES:
             self._open.popitem(last=False)
@@ -132,12 +132,14 @@ class Collator:
                 "these are not rows of the Collator's dataset; give it and ShardDataset the same path"
             )
         form = self._form()
-        return form.on_device(form.on_host(collate(examples, self._manifest)))
+        fields = [field for example in examples for field in example if field is not None]
+        return form.on_device(form.on_host(collate(fields, self._manifest)))
 
     def _fits(self, example: object) -> bool:
         config = self._manifest.config
         return (
             isinstance(example, Example)
+            and example.input_ids.dtype == token_dtype(self._manifest.vocab_size)
             and len(example.input_ids) <= config.max_seq_length
             and (example.first_lengths is not None) == makes_pairs(config)
             and (len(example.sequence_lengths) == 1 or packs_rows(config))

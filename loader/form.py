@@ -5,11 +5,12 @@ import re
 import warnings
 from typing import Any
 
+import numpy as np
 import torch
 
 from maskmill.loader.attention import attention_mask, block_mask, cu_seq_lens, predicted_positions
 from maskmill.loader.models import Model, model_for
-from maskmill.loader.order import Integers
+from maskmill.loader.rows import Array
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import Manifest
 
@@ -30,11 +31,13 @@ class Form:
     dtype: torch.dtype
     predicted_positions: bool
 
-    def on_host(self, arrays: dict[str, Integers]) -> Batch:
+    def on_host(self, arrays: dict[str, Array], rows: slice = slice(None)) -> Batch:
         """What is small, and what has a size that depends on the data: a device would be waited for."""
         if self.model is not None:
             wanted = ("input_ids", "labels", "position_ids", "sequence_ids", *self.model.pair_keys)
             arrays = {name: arrays[name] for name in wanted if name in arrays}
+        arrays = {name: array[rows].astype(np.int64) for name, array in arrays.items()}
+        if self.model is not None and self.model.first_position:
             arrays["position_ids"] += self.model.first_position
         batch: Batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
         if self.mask_kind == "flash":

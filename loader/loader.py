@@ -1,10 +1,12 @@
 """The streaming loader."""
 
 import functools
+import itertools
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
 from maskmill.loader.arguments import rank_and_world_size, whole_number
@@ -13,7 +15,7 @@ from maskmill.loader.collate import collate
 from maskmill.loader.form import Batch, form_for
 from maskmill.loader.order import Integers, Order, draws, key_of
 from maskmill.loader.reader import Reader
-from maskmill.loader.rows import Example
+from maskmill.loader.rows import Array
 from maskmill.loader.source import Source
 from maskmill.loader.state import identity_of, place_in
 from maskmill.loader.transfer import InFlight, Transfer
@@ -140,16 +142,19 @@ class Loader:
         order, form, transfer, manifest = self._order(), self._form(), self._transfer, self.manifest
         mask_key = key_of("masks", self._seed, self._epoch) if self._dynamic else None
 
-        def build(numbers: Integers, examples: list[Example]) -> InFlight:
-            mask_keys = None if mask_key is None else draws(mask_key, numbers)
-            return transfer.start(form.on_host(collate(examples, manifest, mask_keys=mask_keys)))
+        def build(steps: list[Integers], fields: list[Array]) -> list[InFlight]:
+            mask_keys = None if mask_key is None else draws(mask_key, np.concatenate(steps))
+            arrays = collate(fields, manifest, mask_keys=mask_keys)
+            edges = itertools.pairwise(itertools.accumulate(map(len, steps), initial=0))
+            return [transfer.start(functools.partial(form.on_host, arrays, slice(*rows))) for rows in edges]
 
         firsts = range(self._consumed, order.examples - (self._stride - 1) * self._training, self._stride)
         shares = filter(len, (self._share(order, first) for first in firsts))
+        step_tokens = self._batch_size * manifest.config.max_seq_length
         reader = self._reader = Reader(self._source, order, mask=self._source.dupe_and_mask(self._epoch)[1])
         try:
-            for in_flight in reader.batches(shares, build):
-                batch = form.on_device(transfer.finish(in_flight))
+            for in_flight in reader.batches(shares, build, step_tokens=step_tokens):
+                batch = form.on_device(in_flight())
                 self._consumed += self._stride
                 if self._is_last(self._consumed, order.examples):
                     self._consumed = order.examples  # so the epoch is over for a smaller step as well

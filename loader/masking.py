@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import torch
@@ -61,29 +62,36 @@ def mask_tokens(
 
 
 def draw_mask(
-    tokens: Integers,
-    positions: Integers,
-    sequence_lengths: Integers,
+    tokens: NDArray[Any],
+    positions: NDArray[np.uint16],
+    starts: Integers,
+    lengths: Integers,
     keys: NDArray[np.uint64],
     manifest: Manifest,
 ) -> tuple[Integers, Integers]:
     """Token masks by the build's own budget and rates: where in the flat batch, and what is seen there.
 
-    The first three are [rows, width], with length 0 at padding. A row's mask depends on its key alone.
+    `tokens` and `positions` are [rows, width]; `starts` and `lengths` place the sequences in the flat batch.
+    A row's mask depends on its key alone.
     """
     config, special, frame = manifest.config, manifest.special_ids, manifest.frame
     width = tokens.shape[1]
-    columns = np.arange(width)
-    framing = {special.pad, special.mask, *frame.before, *frame.between, *frame.after} - {special.unk}
-    barred = np.isin(tokens, list(framing)) | (sequence_lengths == 0)
+    columns = np.arange(width, dtype=np.uint64)
+    framing = {special.mask, *frame.before, *frame.between, *frame.after} - {special.unk}
+    barred = np.isin(tokens, list(framing), kind="sort")
 
     # Sorting shuffles each sequence within its own columns, with the barred tokens last.
-    # From the top, the bits are: the sequence's start (15), barred (1), random (31), the column (16).
-    noise = (draws(keys[:, None], columns) >> np.uint64(33)).astype(np.int64)
-    ranked = np.sort((columns - positions) << 48 | barred.astype(np.int64) << 47 | noise << 16 | columns)
-    budgets = np.clip(np.rint(sequence_lengths * config.masked_lm_prob), 1, config.max_predictions_per_seq)
-    row, rank = np.nonzero((positions < budgets) & (ranked >> 47 & 1 == 0))
-    column = ranked[row, rank] & 0xFFFF
+    # From the top, the bits are: the sequence's start (16), barred (1), random (31), the column (16).
+    ranked = draws(keys[:, None], np.arange(width))
+    ranked &= np.uint64(2**47 - 2**16)
+    ranked |= columns
+    ranked |= ((columns.astype(np.uint16) - positions) << 1 | barred).astype(np.uint64) << np.uint64(47)
+    ranked.sort()
+    budgets = np.clip(np.rint(lengths * config.masked_lm_prob), 1, config.max_predictions_per_seq).astype(int)
+    ranks = np.arange(budgets.sum()) + (starts - (budgets.cumsum() - budgets)).repeat(budgets)
+    picked = ranked.ravel()[ranks].view(np.int64)
+    allowed = picked >> 47 & 1 == 0
+    row, column = ranks[allowed] // width, picked[allowed] & 0xFFFF
 
     fate = draws(keys[row], column + width) / 2.0**64
     ordinary = _ordinary_tokens(manifest.vocab_size, special.all)
@@ -91,7 +99,7 @@ def draw_mask(
     seen = np.select(
         [fate < config.mask_token_prob, fate < config.mask_token_prob + config.random_token_prob],
         [special.mask, random_tokens],
-        tokens[row, column],
+        tokens[row, column].astype(np.int64),
     )
     return row * width + column, seen
 

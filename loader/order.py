@@ -66,10 +66,11 @@ class Order:
         self.examples = int(self._batch_edges[-1])
 
         bits = min(max(len(rows) // _BATCHES_A_LANE, _FEWEST_LANES), _MOST_LANES).bit_length() - 1
+        self.lanes: int = 2**bits
         # Turns visit the lanes in bit-reversed order (0 4 2 6 1 5 3 7), so that any stretch of examples
         # spreads evenly over them.
-        self._lane_of_turn = np.array([int(f"{turn:0{bits}b}"[::-1], 2) for turn in range(2**bits)])
-        rounds, extra = divmod(self.examples, 2**bits)
+        self._lane_of_turn = np.array([int(f"{turn:0{bits}b}"[::-1], 2) for turn in range(self.lanes)])
+        rounds, extra = divmod(self.examples, self.lanes)
         lane_rows = rounds + (self._lane_of_turn < extra)  # bit reversal is its own inverse
         self._lane_edges = np.concatenate([[0], np.cumsum(lane_rows)])
 
@@ -77,13 +78,13 @@ class Order:
         """One rank's examples, ascending, of the step that starts at example `first`."""
         examples = np.arange(first, first + batch_size * world_size)
         if world_size > 1:
-            by_lane = np.argsort(self._lane_of_turn[examples % len(self._lane_of_turn)], kind="stable")
+            by_lane = np.argsort(self._lane_of_turn[examples % self.lanes], kind="stable")
             examples = examples[np.sort(by_lane[rank * batch_size : (rank + 1) * batch_size])]
         return examples[examples < self.examples]
 
     def locate(self, examples: Integers) -> tuple[Integers, Integers, Integers]:
         """Each example's lane, its record batch's place, and its index into `rows_at(place)`."""
-        depth, turn = np.divmod(examples, len(self._lane_of_turn))
+        depth, turn = np.divmod(examples, self.lanes)
         lane = self._lane_of_turn[turn]
         listed = self._lane_edges[lane] + depth
         place = self._batch_edges.searchsorted(listed, side="right") - 1

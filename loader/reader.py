@@ -5,20 +5,24 @@ import itertools
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
+
 from maskmill.loader.order import Integers, Order
-from maskmill.loader.rows import Example, Rows
+from maskmill.loader.rows import Array, Rows
 from maskmill.loader.source import Source
 
 _THREAD_NAME = "maskmill-loader"
 _READS_AT_ONCE = 8  # enough to hide an object store's latency
-_STEPS_AHEAD = 4
+# Steps are built in groups, to share the fixed cost of the array calls. Larger groups outgrow the CPU's cache.
+_GROUP_TOKENS, _GROUP_STEPS = 2**17, 16
+_STEPS_AHEAD = 4  # at least
 
 _Batch = TypeVar("_Batch")
-_Opened = Future[tuple[Rows, memoryview]]  # a record batch, and its rows' numbers in the epoch's order
+_Opened = Future[tuple[Rows, bytes]]  # a record batch, and the bounds of its rows in the epoch's order
 
 
 class Reader:
@@ -31,25 +35,34 @@ class Reader:
         self._stop = threading.Event()
         self._reads = ThreadPoolExecutor(_READS_AT_ONCE, _THREAD_NAME)
         self._steps = ThreadPoolExecutor(1, _THREAD_NAME)
-        # By lane: the place, what it holds, and the reads that stay alive for the lane.
-        self._lanes: dict[int, tuple[int, Rows, memoryview, list[_Opened]]] = {}
+        # By lane: the current place, what it holds, and the reads that are kept alive for the lane.
+        self._places = np.full(order.lanes, -1)
+        self._lanes: dict[int, tuple[Rows, bytes]] = {}
+        self._kept: dict[int, tuple[_Opened, _Opened | None]] = {}
         # By place, as a record batch may lie in several lanes.
         self._opened: weakref.WeakValueDictionary[int, _Opened] = weakref.WeakValueDictionary()
 
     def batches(
-        self, steps: Iterable[Integers], build: Callable[[Integers, list[Example]], _Batch]
+        self,
+        steps: Iterator[Integers],
+        build: Callable[[list[Integers], list[Array]], list[_Batch]],
+        *,
+        step_tokens: int,
     ) -> Iterator[_Batch]:
-        """`build(numbers, examples)` for each step's example numbers, made a few steps ahead."""
+        """A batch for each step's example numbers. `build` gets a few steps, and their examples' fields."""
 
-        def step(numbers: Integers) -> _Batch:
-            return build(numbers, self._examples(numbers))
+        def work(group: list[Integers]) -> list[_Batch]:
+            return build(group, self._fields(np.concatenate(group)))
 
-        started = (self._steps.submit(step, numbers) for numbers in steps)
-        pending = collections.deque(itertools.islice(started, _STEPS_AHEAD))
+        size = min(max(1, _GROUP_TOKENS // step_tokens), _GROUP_STEPS)
+        groups = iter(lambda: list(itertools.islice(steps, size)), [])
+        started = (self._steps.submit(work, group) for group in groups)
+        pending = collections.deque(itertools.islice(started, -(-_STEPS_AHEAD // size)))
         while pending:
-            batch = pending.popleft().result()
+            ready = collections.deque(pending.popleft().result())
             pending.extend(itertools.islice(started, 1))
-            yield batch
+            while ready:
+                yield ready.popleft()
 
     def close(self) -> None:
         if self._is_exiting():  # the threads are gone by then, and so are the modules that `shutdown` needs
@@ -61,25 +74,21 @@ class Reader:
         self._reads.shutdown(wait=wait, cancel_futures=True)
         self._steps.shutdown(wait=wait)
 
-    def _examples(self, numbers: Integers) -> list[Example]:
-        lanes, places, indexes = (array.tolist() for array in self._order.locate(numbers))
-        held, mask = self._lanes, self._mask
-        # All that this step lacks is asked for before anything is waited for.
-        lacking = {
-            place: self._open(place)
-            for lane, place in zip(lanes, places, strict=True)
-            if lane not in held or held[lane][0] != place
-        }
-        examples = []
-        for lane, place, index in zip(lanes, places, indexes, strict=True):
-            if lane not in held or held[lane][0] != place:
-                reads = [lacking[place]]
-                if self._order.continues(lane, place):
-                    reads.append(self._open(place + 1))
-                held[lane] = (place, *lacking[place].result(), reads)
-            _, rows, shuffled, _ = held[lane]
-            examples.append(rows.example(shuffled[index], mask))
-        return examples
+    def _fields(self, numbers: Integers) -> list[Array]:
+        lanes, places, indexes = self._order.locate(numbers)
+        moved = self._places[lanes] != places
+        # All that these steps lack is asked for before anything is waited for.
+        lacking = {place: self._open(place) for place in places[moved].tolist()}
+        held, moving = self._lanes, set(lanes[moved].tolist())
+        fields: list[Array] = []  # flat, as a tuple for each row would keep the garbage collector busy
+        for lane, place, index in zip(lanes.tolist(), places.tolist(), indexes.tolist(), strict=True):
+            if lane in moving and self._places[lane] != place:
+                ahead = self._open(place + 1) if self._order.continues(lane, place) else None
+                held[lane], self._places[lane] = lacking[place].result(), place
+                self._kept[lane] = lacking[place], ahead
+            rows, bounds = held[lane]
+            fields += rows.fields(bounds, index)
+        return fields
 
     def _open(self, place: int) -> _Opened:
         opened = self._opened.get(place)
@@ -87,6 +96,6 @@ class Reader:
             opened = self._opened[place] = self._reads.submit(self._read, place)
         return opened
 
-    def _read(self, place: int) -> tuple[Rows, memoryview]:
+    def _read(self, place: int) -> tuple[Rows, bytes]:
         rows = self._source.read(*self._order.batch_at(place), stop=self._stop)
-        return rows, self._order.rows_at(place).data
+        return rows, rows.bounds(self._order.rows_at(place), self._mask)

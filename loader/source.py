@@ -15,7 +15,7 @@ from maskmill.schemas import storage
 from maskmill.schemas.config import dupes_of, makes_pairs
 from maskmill.schemas.errors import DataError, UsageError
 from maskmill.schemas.manifest import SPLITS, Shard, StoredFile, shards_of
-from maskmill.schemas.shards import batch_checksum, decode_index, shard_schema
+from maskmill.schemas.shards import batch_checksum, decode_index, shard_schema, token_dtype
 
 _REMEDY = "copy or build the dataset again"
 
@@ -44,6 +44,7 @@ class Source:
         self.dupes = dupes_of(self.manifest.config, split)
         self.cache = Cache(cache_dir, cache_bytes) if storage.is_remote(self.folder) else None
         self._pairs = makes_pairs(self.manifest.config)
+        self._token = token_dtype(self.manifest.vocab_size)
         self._indexes: dict[int, Integers] = {}
         self._schema: pa.Schema | None = None
         self._check_sizes()
@@ -59,30 +60,34 @@ class Source:
     def read(
         self, shard: int, number: int, *, check: bool = True, stop: threading.Event | None = None
     ) -> Rows:
-        """A record batch. `check=False` skips a local one's checksum; `stop` ends the wait for a retry."""
+        """A record batch. A local one is checked the first time, if `check`; `stop` ends a wait to retry."""
         file = self.shards[shard]
         if shard not in self._indexes:
             self._indexes[shard] = self._read_index(file, stop)
         index = self._indexes[shard]
         if self._schema is None:
             self._schema = self._read_schema(file, int(index[0, 0]), stop)
-        offset, length, rows, checksum = index[number].tolist()
+        offset, length, rows, checksum, checked = index[number].tolist()
+        check = (check and not checked) or self.cache is not None
 
         def is_sound(message: pa.Buffer) -> bool:
-            return (not check and self.cache is None) or batch_checksum(memoryview(message)) == checksum
+            return not check or batch_checksum(memoryview(message)) == checksum
 
         message = self._read_range(file, offset, length, is_sound, stop)
         try:
-            batch = Rows(pa.ipc.read_record_batch(message, self._schema), pairs=self._pairs)
+            batch = Rows(
+                pa.ipc.read_record_batch(message, self._schema), token=self._token, pairs=self._pairs
+            )
         except (pa.ArrowException, OSError, EOFError) as error:
             raise self._damaged(file, f"has an unreadable record batch at byte {offset}") from error
         masks = 1 if self._pairs else self.dupes
-        if not batch.holds(rows=rows, masks=masks, width=self.manifest.config.max_seq_length):
+        if not checked and not batch.holds(rows=rows, masks=masks, width=self.manifest.config.max_seq_length):
             raise self._damaged(file, f"has other rows or masks at byte {offset} than the manifest says")
+        index[number, -1] |= check
         return batch
 
     def _read_index(self, shard: Shard, stop: threading.Event | None) -> Integers:
-        """[record batches, 4]: offset, length, rows and checksum."""
+        """[record batches, 5]: offset, length, rows, checksum, and whether it has been checked."""
         file = shard.index
 
         def entries(data: pa.Buffer) -> list[tuple[int, int, int, int]]:
@@ -93,7 +98,7 @@ class Source:
         expected = [min(full, rows - start) for rows in shard.dupe_rows for start in range(0, rows, full)]
         if [rows for _, _, rows, _ in index] != expected:
             raise self._damaged(file, "lists other record batches than the manifest says")
-        return np.array(index, np.int64)
+        return np.array([(*entry, False) for entry in index], np.int64)
 
     def _read_schema(self, shard: Shard, length: int, stop: threading.Event | None) -> pa.Schema:
         """The stored schema, as a later release may add columns."""

@@ -1,11 +1,14 @@
-"""Moves batches to their device: `start` in the background thread, `finish` in the training thread."""
+"""Moves batches to their device."""
+
+import functools
+from collections.abc import Callable
 
 import torch
 
 from maskmill.loader.form import Batch
 from maskmill.schemas.errors import UsageError
 
-InFlight = tuple[Batch, torch.cuda.Event | None]
+InFlight = Callable[[], Batch]
 
 
 class Transfer:
@@ -36,25 +39,28 @@ class Transfer:
                 self._device = torch.device("cuda", torch.cuda.current_device())
             self._stream = torch.cuda.Stream(self._device)
 
-    def start(self, batch: Batch) -> InFlight:
-        if self._stream is None:
-            return batch, None
+    def start(self, on_host: Callable[[], Batch]) -> InFlight:
+        """Call in the background thread, and call the result in the training thread for the batch."""
+        if (
+            self._stream is None
+        ):  # widened only when wanted, a batch is still in the CPU's cache when it is used
+            return lambda: _each_tensor(on_host(), lambda tensor: tensor.to(self._device))
         torch.cuda.set_device(self._device)  # or pinning would open a context on GPU 0 from every rank
         with torch.cuda.stream(self._stream):
-            copies = {
-                name: value.pin_memory().to(self._device, non_blocking=True)
-                for name, value in batch.items()
-                if torch.is_tensor(value)
-            }
-        return batch | copies, self._stream.record_event()
+            batch = _each_tensor(
+                on_host(), lambda tensor: tensor.pin_memory().to(self._device, non_blocking=True)
+            )
+        return functools.partial(self._finish, batch, self._stream.record_event())
 
-    def finish(self, in_flight: InFlight) -> Batch:
-        batch, copied = in_flight
-        if copied is not None:
-            stream = torch.cuda.current_stream(self._device)
-            stream.wait_event(copied)  # not `wait_stream`, which would wait for later batches too
-            for tensor in filter(torch.is_tensor, batch.values()):
-                tensor.record_stream(stream)
-        elif self._device.type != "cpu":
-            batch = {name: v.to(self._device) if torch.is_tensor(v) else v for name, v in batch.items()}
+    def _finish(self, batch: Batch, copied: torch.cuda.Event) -> Batch:
+        stream = torch.cuda.current_stream(self._device)
+        stream.wait_event(copied)  # not `wait_stream`, which would wait for later batches too
+        for tensor in filter(torch.is_tensor, batch.values()):
+            tensor.record_stream(stream)
         return batch
+
+
+def _each_tensor(batch: Batch, change: Callable[[torch.Tensor], torch.Tensor]) -> Batch:
+    return {
+        name: change(value) if isinstance(value, torch.Tensor) else value for name, value in batch.items()
+    }

@@ -28,6 +28,14 @@ def packed_nsp(tmp_path_factory):
     )
 
 
+@pytest.fixture(scope="session", autouse=True)
+def one_torch_thread():
+    """On a busy machine, torch's threads spend far longer waiting for each other than tiny models take."""
+    import torch
+
+    torch.set_num_threads(1)
+
+
 @pytest.fixture(autouse=True)
 def no_thread_is_left():
     yield

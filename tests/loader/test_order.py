@@ -138,13 +138,13 @@ def test_record_batches_are_let_go_as_the_epoch_goes_on(tmp_path):
     write_dataset(tmp_path, [2000], batch_rows=4, dupe_factor=1, max_seq_length=8)
     mapped, allocated = [], []
     tracemalloc.start()
-    for _ in Loader(tmp_path, batch_size=50):
+    for _ in Loader(tmp_path, batch_size=4):
         with open("/proc/self/maps") as maps:
             mapped.append(sum(str(tmp_path) in line for line in maps))
         allocated.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert 0 < max(mapped) <= 4 * 32  # of 500; each lane has two, and more while a step moves it on
-    assert min(allocated[-12:-6]) < 1.5 * max(allocated[:6])
+    assert min(allocated[-100:-50]) < 1.5 * max(allocated[:50])
 
 
 @pytest.mark.parametrize(

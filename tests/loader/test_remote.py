@@ -97,9 +97,9 @@ def test_a_hosts_ranks_and_epochs_fetch_each_record_batch_once(small, tmp_path, 
 
 
 def test_a_lanes_next_record_batch_is_fetched_before_it_is_needed(s3_bucket, tmp_path, wire):
-    write_dataset(s3_bucket, [32 * 16], batch_rows=8)  # 32 lanes of two record batches
+    write_dataset(s3_bucket, [32 * 80], batch_rows=40, max_seq_length=8)  # 32 lanes of two record batches
     for _ in Loader(s3_bucket, batch_size=1, rank=0, world_size=32, cache_dir=tmp_path):
-        deadline = time.monotonic() + 30  # the four prefetched steps lie within the first
+        deadline = time.monotonic() + 30  # the prefetched steps lie within the first
         while len([offset for _, offset in wire.reads if offset]) < 2:
             assert time.monotonic() < deadline
             time.sleep(0.01)
@@ -140,7 +140,7 @@ def test_a_break_does_not_wait_for_retries(s3_bucket, tmp_path, wire, monkeypatc
             raise OSError("down")
         return data
 
-    write_dataset(s3_bucket, [32 * 16], batch_rows=8)
+    write_dataset(s3_bucket, [32 * 80], batch_rows=40, max_seq_length=8)
     options, failed = {"batch_size": 1, "rank": 0, "world_size": 32, "cache_bytes": 0}, threading.Event()
     with monkeypatch.context() as no_look_ahead:
         no_look_ahead.setattr("maskmill.loader.order.Order.continues", lambda *_: False)

@@ -31,13 +31,13 @@ class Synthetic:
         return [batch_row(row, number, config) for row in self.rows[split]]
 
 
-def batch_row(row, mask, config):
+def batch_row(row, mask, config, pad=PAD):
     """The slow, obvious collation of one stored row."""
     tokens, lengths = row["input_ids"], row["sequence_lengths"]
     padding = config.max_seq_length - len(tokens)
     seen = dict(zip(row["masked_lm_positions"][mask], row["masked_lm_replacements"][mask], strict=True))
     made = {
-        "input_ids": [seen.get(at, token) for at, token in enumerate(tokens)] + [PAD] * padding,
+        "input_ids": [seen.get(at, token) for at, token in enumerate(tokens)] + [pad] * padding,
         "labels": [token if at in seen else -100 for at, token in enumerate(tokens)] + [-100] * padding,
         "position_ids": [at for length in lengths for at in range(length)] + [0] * padding,
         "sequence_ids": [n for n, length in enumerate(lengths, 1) for _ in range(length)] + [0] * padding,
