@@ -1,0 +1,71 @@
+"""Trains with Hugging Face's `Trainer`, on one process or under torchrun.
+
+python examples/train_trainer.py DATASET --output run
+"""
+
+import argparse
+
+from torch.nn.functional import cross_entropy
+from transformers import BertConfig, BertForMaskedLM, Trainer, TrainingArguments, set_seed
+
+from maskmill.loader import Collator, ShardDataset
+
+
+def mlm_loss(outputs, labels, num_items_in_batch):
+    """Weighs all predictions of an update alike, over micro-batches and ranks.
+
+    Left to itself, `Trainer` trusts BertForMaskedLM to do so. It doesn't, and the loss comes out as many
+    times too large as there are accumulation steps.
+    """
+    loss_sum = cross_entropy(outputs.logits.flatten(0, 1).float(), labels.flatten(), reduction="sum")
+    return loss_sum / num_items_in_batch
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("dataset")
+    parser.add_argument("--output", required=True)
+    parser.add_argument("--passes", type=int, default=1)
+    parser.add_argument("--steps", type=int, default=20, help="updates; -1 for all the passes")
+    parser.add_argument("--batch-size", type=int, default=2)
+    parser.add_argument("--accumulate", type=int, default=2)
+    options = parser.parse_args(arguments)
+
+    dataset = ShardDataset(options.dataset, passes=options.passes)
+    manifest = dataset.manifest
+    config = BertConfig(
+        vocab_size=manifest.vocab_size,
+        pad_token_id=manifest.special_ids.pad,
+        max_position_embeddings=manifest.config.max_seq_length,
+        hidden_size=64,
+        intermediate_size=256,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        hidden_dropout_prob=0.0,
+        attention_probs_dropout_prob=0.0,
+    )
+    set_seed(0)
+    model = BertForMaskedLM(config)
+    trainer = Trainer(
+        model=model,
+        args=TrainingArguments(
+            options.output,
+            num_train_epochs=1,  # the passes are in the dataset; a second epoch would repeat their masks
+            max_steps=options.steps,
+            per_device_train_batch_size=options.batch_size,
+            gradient_accumulation_steps=options.accumulate,
+            learning_rate=2e-3,
+            logging_steps=5,
+        ),
+        train_dataset=dataset,
+        data_collator=Collator(options.dataset, model_config=model.config),
+        compute_loss_func=mlm_loss,
+    )
+    trainer.train()
+    return trainer
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,86 @@
+import os
+import re
+import runpy
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from support import ROOT
+from support.synthetic import write_dataset
+
+pytest.importorskip("transformers")
+EXAMPLES = ROOT / "examples"
+
+
+def losses_in(output):
+    return [float(loss) for loss in re.findall(r"loss (\d+\.\d+)", output)]
+
+
+@pytest.mark.parametrize("name", ["mlm", "nsp"])
+def test_the_tiny_berts_loss_falls(name, tmp_path, monkeypatch, capsys):
+    write_dataset(tmp_path, [200], objective=name)
+    monkeypatch.setattr(sys, "argv", ["train_mlm.py", str(tmp_path), "--steps", "40"])
+    runpy.run_path(str(EXAMPLES / "train_mlm.py"), run_name="__main__")
+    first, early, late = losses_in(capsys.readouterr().out)
+    assert first > early > late
+    assert late < first - 1
+
+
+@pytest.mark.filterwarnings("ignore:'pin_memory' argument")
+def test_trainers_loss_and_gradient_do_not_depend_on_accumulation(mlm, tmp_path):
+    pytest.importorskip("accelerate")
+    main, logs = runpy.run_path(str(EXAMPLES / "train_trainer.py"))["main"], []
+    for batch_size, accumulate in (("8", "1"), ("2", "4")):
+        options = ["--steps", "5", "--batch-size", batch_size, "--accumulate", accumulate]
+        log = main([mlm.path, "--output", str(tmp_path / accumulate), *options]).state.log_history[0]
+        logs.append((log["loss"], log["grad_norm"]))
+    assert logs[1] == pytest.approx(logs[0], rel=1e-3)
+    assert 5 < logs[0][0] < 6.5  # ln 500 is 6.2
+
+
+def test_the_torchrun_example_makes_the_same_updates_when_resumed_on_fewer_ranks(
+    mlm, tmp_path, monkeypatch, capsys
+):
+    script = str(EXAMPLES / "train_torchrun.py")
+
+    def launch(world_size):
+        """What torchrun would tell a rank."""
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        loopback = "lo0" if sys.platform == "darwin" else "lo"
+        group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "GLOO_SOCKET_IFNAME": loopback}
+        return group | {
+            "WORLD_SIZE": str(world_size),
+            "RANK": "0",
+            "OMP_NUM_THREADS": "1",
+            "CUDA_VISIBLE_DEVICES": "",
+        }
+
+    def rank_0(environment, *options):
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+        monkeypatch.setattr(sys, "argv", [script, *options])
+        runpy.run_path(script, run_name="__main__")
+        return capsys.readouterr().out
+
+    def options(checkpoint, steps, batch_size, accumulate):
+        sizes = f"--steps {steps} --batch-size {batch_size} --accumulate {accumulate}".split()
+        return [mlm.path, "--checkpoint", str(tmp_path / checkpoint), *sizes]
+
+    unbroken = rank_0(launch(1), *options("a.pt", 8, 40, 1))  # an epoch has five updates
+    environment, on_two = launch(2), options("b.pt", 3, 10, 2)
+    with subprocess.Popen(
+        [sys.executable, script, *on_two], env=os.environ | environment | {"RANK": "1"}
+    ) as rank_1:
+        try:
+            start = rank_0(environment, *on_two)
+            assert rank_1.wait(120) == 0
+        finally:
+            rank_1.kill()
+    rest = rank_0(launch(1), *options("b.pt", 8, 10, 4))
+    assert losses_in(start)[:-1] + losses_in(rest) == pytest.approx(losses_in(unbroken), abs=2e-3)
+    labelled = sum(label != -100 for row in mlm.epoch(0, "validation") for label in row["labels"])
+    assert start.endswith(f"over {labelled} predictions\n")
