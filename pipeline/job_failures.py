@@ -17,10 +17,15 @@ _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '[\w.]+'")
 _WORKER_GONE = re.compile(
     r"CANCELLED: (call already|client) cancelled|Multiplexer hanging up|SDK harness .*disconn"
 )
+_TOO_LARGE = re.compile(r"Record too large|exceeds the maximum size of a sort buffer")
 _LONGEST_CAUSE = 400
 
-# Beam warns that any wheel may not suit the workers, and of options that only the job server knows.
-_FALSE_ALARM = re.compile(r'The \.whl package ".*maskmill-[^/]*-none-any\.whl"|Unparseable argument: ')
+_FALSE_ALARM = re.compile(
+    r"""The\ \.whl\ package\ ".*maskmill-[^/]*-none-any\.whl"  # it is pure Python, so it suits any worker
+    | Unparseable\ argument:  # all were checked; this one is known only to the job server
+    | Really\ (starting|destroying)\ service | Waiting\ for\ grpc\ channel  # Beam starts a job server""",
+    re.VERBOSE,
+)
 
 # The portable runners log a job's messages to the root logger.
 _RUNNER_LOGGERS = (
@@ -29,6 +34,7 @@ _RUNNER_LOGGERS = (
     "apache_beam.runners.dataflow.dataflow_runner",
     "apache_beam.runners.dataflow.internal.apiclient",
     "apache_beam.runners.portability.stager",
+    "apache_beam.utils.subprocess_server",
 )
 
 
@@ -76,6 +82,8 @@ def _cause(failure: Exception) -> str:
     text = _STEP.sub("", re.sub(r"^Pipeline \S+ failed in state FAILED: ", "", str(failure).strip()))
     if missing := _NO_MODULE.search(text):
         return f"{missing[0]} on a worker; install maskmill and its dependencies where the workers run"
+    if _TOO_LARGE.search(text):
+        return "a record does not fit Flink's sort buffers; raise taskmanager.memory.managed.size"
     if _WORKER_GONE.search(text) and "Traceback" not in text:
         return "a Python worker died; see its log, and whether its machine ran out of memory"
     causes = _GRPC_DETAILS.findall(text) or _ANY_ERROR.findall(text) or [text or type(failure).__name__]

@@ -4,7 +4,7 @@
     maskmill build corpus/ --tokenizer bert-base-uncased --output shards $options
     python deploy/flink/cluster.py stop
 
-It needs a JDK (11 or later) and Maven. The workers run in this script's Python, with its environment variables.
+It needs JDK 17 and Maven. The workers run in this script's Python, with its environment variables.
 """
 
 import argparse
@@ -54,7 +54,7 @@ def fetch_class_path() -> str:
     folder = CACHE / f"flink-{recipe.hexdigest()[:12]}"
     for program in ["java"] if folder.exists() else ["java", "javac", "mvn"]:
         if shutil.which(program) is None:
-            sys.exit(f"{program} is not on the PATH: install a JDK (11 or later) and Maven")
+            sys.exit(f"{program} is not on the PATH: install JDK 17 and Maven")
     if not folder.exists():
         print("Fetching Flink and Beam's job server with Maven, once ...", file=sys.stderr)
         CACHE.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,63 @@
+"""The cluster of deploy/flink/cluster.py, and a view of it through Flink's REST API."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import urllib.request
+
+import psutil
+
+from support import ROOT
+
+
+def cluster_script(action, folder, environment=None):
+    command = [sys.executable, ROOT / "deploy/flink/cluster.py", action, "--folder", folder]
+    return subprocess.run(command, capture_output=True, text=True, env={**os.environ, **(environment or {})})
+
+
+class Cluster:
+    def __init__(self, folder, options):
+        self.folder, self.options = folder, options
+        self.state = json.loads((folder / "cluster.json").read_text())
+
+    def get(self, path):
+        without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with without_proxy.open(self.state["rest_url"] + path, timeout=60) as response:
+            return json.load(response)
+
+    def job(self, name):
+        """The job with its vertices, each with its subtasks; None before it is submitted."""
+        for listed in self.get("/jobs/overview")["jobs"]:
+            if listed["name"] == name:
+                job = self.get(f"/jobs/{listed['jid']}")
+                for vertex in job["vertices"]:
+                    vertex["subtasks"] = self.get(f"/jobs/{job['jid']}/vertices/{vertex['id']}")["subtasks"]
+                return job
+        return None
+
+    def processes(self):
+        """All that the script started and that still run, the Python workers included."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(OSError, psutil.Error):
+                if os.getpgid(process.pid) == self.state["group"] and process.status() != "zombie":
+                    found.append(process)
+        return found
+
+
+@contextlib.contextmanager
+def flink_cluster(folder, environment=None):
+    # The workers get no hub and an empty cache: the tokenizer must come with the job.
+    offline = {
+        "HF_HUB_OFFLINE": "1",
+        "HF_HOME": str(folder / "no-hub"),
+        "HF_HUB_CACHE": str(folder / "no-hub"),
+    }
+    try:
+        started = cluster_script("start", folder, {**offline, **(environment or {})})
+        assert started.returncode == 0, f"the Flink cluster did not start:\n{started.stderr}"
+        yield Cluster(folder, started.stdout.split())
+    finally:
+        cluster_script("stop", folder)
