@@ -27,7 +27,7 @@ from maskmill.transforms.output.warnings import find_warnings
 from maskmill.transforms.tokenizer.engine import use_one_thread
 from maskmill.transforms.tokenizer.loading import Tokenizer, load_tokenizer
 
-# What a trial can't time, as measured on real builds (docs/checking.md).
+# Allowances for what a trial can't time. docs/checking.md holds the result against real builds.
 _START_SECONDS = 2.5  # importing Beam, starting the workers and loading the kernels
 _DISK_BYTES_PER_SECOND = 1e9
 
