@@ -71,10 +71,16 @@ def merge_blocks(blocks: list[pa.RecordBatch]) -> pa.RecordBatch:
     The result depends on the pieces alone, not on their order or on how they were grouped into blocks.
     """
     block = pa.concat_batches(blocks) if blocks else empty_block()
-    order = np.lexsort([column(block, name) for name in reversed(_ORDER)])
-    if len(order) == 0:
+    if len(block) == 0:
         return block
-    firsts = np.flatnonzero(differs_from_previous([column(block, name)[order] for name in _ORDER]))
+    columns = [column(block, name) for name in _ORDER]
+    order = np.argsort(columns[0])
+    is_first = differs_from_previous([columns[0][order]])
+    repeats = np.flatnonzero(~is_first)
+    if any((values[order[repeats]] != values[order[repeats - 1]]).any() for values in columns[1:]):
+        order = np.lexsort(columns[::-1])  # different pieces share a key: rare, and this is far slower
+        is_first = differs_from_previous([values[order] for values in columns])
+    firsts = np.flatnonzero(is_first)
     copies = np.add.reduceat(column(block, "copies")[order], firsts)
     return with_copies(block.take(order[firsts]), copies)
 

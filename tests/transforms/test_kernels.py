@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 import random
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from numba.core.dispatcher import Dispatcher
 
 import maskmill.transforms
 from maskmill.schemas import Config
+from maskmill.transforms.blocks import SCHEMA, make_block, merge_blocks
 from maskmill.transforms.draws import below, count_ones, draw, purpose_key
 from maskmill.transforms.packing import arrange_rows, best_fit
 from maskmill.transforms.sentences import piece_texts, split_sentences
@@ -112,3 +114,21 @@ def test_each_kernel_is_compiled_for_one_set_of_types(tmp_path):
     ]
     values = [value for name in names for value in vars(importlib.import_module(name)).values()]
     assert {len(value.signatures) for value in values if isinstance(value, Dispatcher)} == {1}
+
+
+@pytest.mark.parametrize("identities_per_key", [1, 3])
+def test_merging_sums_equal_pieces_and_keeps_apart_those_that_only_share_a_key(identities_per_key):
+    rng = random.Random(0)
+    pieces = [(rng.randrange(20), rng.randrange(identities_per_key)) for _ in range(200)]
+    blocks = []
+    for key, identity in pieces:
+        own = {
+            "key": key,
+            "identity_low": identity,
+            "copies": 1,
+            "sentence_lengths": b"",
+            "tokens": bytes([key, identity]),
+        }
+        blocks.append(make_block({name: [own.get(name, 0)] for name in SCHEMA.names}))
+    merged = merge_blocks([merge_blocks(blocks[:70]), *blocks[70:]]).to_pylist()
+    assert [(tuple(piece["tokens"]), piece["copies"]) for piece in merged] == sorted(Counter(pieces).items())
