@@ -27,8 +27,9 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
     try:
-        arguments = _parse(list(sys.argv[1:] if argv is None else argv))
+        arguments = _parse(words)
         status: int = arguments.run(arguments)
         sys.stdout.flush()
         return status
@@ -36,7 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"maskmill: error: {printable(str(error))}", file=sys.stderr)
         return error.exit_status
     except KeyboardInterrupt:
-        print("maskmill: interrupted; the same command resumes a build", file=sys.stderr)
+        resumes = "; the same command resumes it" if words[:1] in (["build"], ["remask"]) else ""
+        print(f"maskmill: interrupted{resumes}", file=sys.stderr)
         return _INTERRUPTED
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -131,7 +133,10 @@ def _build(arguments: argparse.Namespace) -> int:
     output = _required(call.output)
     started = time.monotonic()
     from maskmill.pipeline.building import build
+    from maskmill.transforms.tokenizer.engine import use_one_thread
 
+    if call.workers == 1:  # that worker is this process
+        use_one_thread()
     manifest = build(
         call.inputs,
         output,

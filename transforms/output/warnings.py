@@ -46,15 +46,19 @@ def find_warnings(counts: Counter[str], config: Config) -> list[str]:
 
 def _pair_warnings(counts: Counter[str], config: Config) -> list[str]:
     warnings = []
+    splitting = (
+        ""
+        if config.sentences == "split"
+        else "; if whole lines were taken as sentences, use --sentences split"
+    )
     if (share := counts["train.pairs_labelled_1"] / counts["train.sequences"]) > _LABELLED_1:
         warnings.append(
             f"the pair labels are skewed: {share:.0%} are 1, because many documents have one sentence, or "
-            "sentences that fill a row alone; use --sentences split, check --documents, or use --objective mlm"
+            f"sentences that fill a row alone; check --documents, or use --objective mlm{splitting}"
         )
     offered = sum(counts[f"{split}.text_tokens"] * dupes_of(config, split) for split in SPLITS)
     if (lost := counts["dropped.truncated_tokens"] / offered) > _TRUNCATED:
         warnings.append(
-            f"truncation loses {lost:.0%} of the text in each dupe; "
-            "use --sentences split if a line is more than a sentence, or raise --max-seq-length"
+            f"truncation loses {lost:.0%} of the text in each dupe; raise --max-seq-length{splitting}"
         )
     return warnings
