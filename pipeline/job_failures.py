@@ -83,7 +83,10 @@ def _cause(failure: Exception) -> str:
     if missing := _NO_MODULE.search(text):
         return f"{missing[0]} on a worker; install maskmill and its dependencies where the workers run"
     if _TOO_LARGE.search(text):
-        return "a record does not fit Flink's sort buffers; raise taskmanager.memory.managed.size"
+        return (
+            "a record does not fit Flink's sort buffers; set taskmanager.runtime.large-record-handler: true "
+            "on the cluster, or raise taskmanager.memory.managed.size"
+        )
     if _WORKER_GONE.search(text) and "Traceback" not in text:
         return "a Python worker died; see its log, and whether its machine ran out of memory"
     causes = _GRPC_DETAILS.findall(text) or _ANY_ERROR.findall(text) or [text or type(failure).__name__]

@@ -102,6 +102,8 @@ def flink_config(folder: Path, *, rpc_port: int, rest_port: int, parallelism: in
         "web.refresh-interval": 200,  # in ms: how stale the REST API's view of a job may be
         "pekko.ask.timeout": "60s",
         "pekko.framesize": "64m",
+        # Beam joins the values of a key into one record, which may not fit a sort buffer.
+        "taskmanager.runtime.large-record-handler": "true",
         "taskmanager.cpu.cores": parallelism,
         "taskmanager.memory.task.heap.size": f"{512 * parallelism}m",
         "taskmanager.memory.managed.size": f"{128 * parallelism}m",

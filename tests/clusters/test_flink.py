@@ -164,11 +164,14 @@ def test_a_build_survives_a_killed_task_manager(corpus, recipe, built_locally, t
     with flink_cluster(tmp_path / "cluster") as cluster:
         arguments = [corpus[0], *recipe(objective), "--output", output, *cluster.options]
         build = start_build(*arguments, "--job_name=survivor")
-        victim = wait_for(lambda: busy_task_managers(cluster, "survivor", step), process=build)[0]
         if step == "Write":  # some shards exist, and the shuffle's data is lost with the TaskManager
-            wait_for(lambda: any(output.glob("*.arrow")), process=build, pause=0.01)
-        os.kill(cluster.state["pids"][victim], signal.SIGKILL)
-        assert not (output / "manifest.json").exists()
+            wait_for(lambda: any(output.glob("*.arrow")), process=build, pause=0.005)
+        else:
+            wait_for(lambda: busy_task_managers(cluster, "survivor", step), process=build)
+        with cluster.workers_paused():  # so that the job can't run away on a fast machine
+            busy = busy_task_managers(cluster, "survivor", step)
+            os.kill(cluster.state["pids"][busy[0] if busy else "taskmanager-0"], signal.SIGKILL)
+            assert not (output / "manifest.json").exists()
         summary_of(build)
         assert max(task["attempt"] for task in subtasks(cluster.job("survivor"), step)) > 0
     assert_same_dataset(output, built_locally(objective))

@@ -46,6 +46,15 @@ class Cluster:
                     found.append(process)
         return found
 
+    @contextlib.contextmanager
+    def workers_paused(self):
+        workers = psutil.Process(self.state["pids"]["worker-pool"]).children()
+        with contextlib.ExitStack() as stack:
+            for worker in workers:
+                worker.suspend()
+                stack.callback(worker.resume)
+            yield
+
 
 @contextlib.contextmanager
 def flink_cluster(folder, environment=None):
