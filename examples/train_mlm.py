@@ -16,7 +16,7 @@ from maskmill.schemas import read_manifest
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("dataset")
-parser.add_argument("--steps", type=int, default=200)
+parser.add_argument("--steps", type=int, default=100)
 options = parser.parse_args()
 
 torch.manual_seed(0)

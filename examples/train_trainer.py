@@ -5,6 +5,7 @@ python examples/train_trainer.py DATASET --output run
 
 import argparse
 
+import torch
 from torch.nn.functional import cross_entropy
 from transformers import BertConfig, BertForMaskedLM, Trainer, TrainingArguments, set_seed
 
@@ -58,6 +59,7 @@ def main(arguments=None):
             gradient_accumulation_steps=options.accumulate,
             learning_rate=2e-3,
             logging_steps=5,
+            use_cpu=not torch.cuda.is_available(),  # or torchrun's CPU processes each train alone
         ),
         train_dataset=dataset,
         data_collator=Collator(options.dataset, model_config=model.config),

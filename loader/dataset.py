@@ -18,7 +18,7 @@ from maskmill.loader.collate import collate
 from maskmill.loader.form import Batch, form_for
 from maskmill.loader.order import Integers, record_batches
 from maskmill.loader.remote import fetch_manifest
-from maskmill.loader.rows import Example, Rows
+from maskmill.loader.rows import Example, Rows, bounds_of
 from maskmill.loader.source import Source
 from maskmill.schemas import storage
 from maskmill.schemas.config import makes_pairs, packs_rows
@@ -86,9 +86,7 @@ class ShardDataset(Dataset[Example]):
         row = index - self._pass_edges[epoch]
         shard, number, first_rows = self._tables[dupe]
         at = first_rows.searchsorted(row, side="right") - 1
-        rows = self._rows((int(shard[at]), int(number[at])))
-        fields = rows.fields(rows.bounds(np.array([row - first_rows[at]]), mask), 0)
-        return Example(*map(np.ndarray.copy, fields))  # copies, as a view would keep the record batch
+        return self._rows((int(shard[at]), int(number[at]))).example(int(row - first_rows[at]), mask)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_open": collections.OrderedDict()}
@@ -132,8 +130,7 @@ class Collator:
                 "these are not rows of the Collator's dataset; give it and ShardDataset the same path"
             )
         form = self._form()
-        fields = [field for example in examples for field in example if field is not None]
-        return form.on_device(form.on_host(collate(fields, self._manifest)))
+        return form.on_device(form.on_host(collate(examples, bounds_of(examples), self._manifest)))
 
     def _fits(self, example: object) -> bool:
         config = self._manifest.config

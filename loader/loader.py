@@ -15,7 +15,7 @@ from maskmill.loader.collate import collate
 from maskmill.loader.form import Batch, form_for
 from maskmill.loader.order import Integers, Order, draws, key_of
 from maskmill.loader.reader import Reader
-from maskmill.loader.rows import Array
+from maskmill.loader.rows import Array, Columns
 from maskmill.loader.source import Source
 from maskmill.loader.state import identity_of, place_in
 from maskmill.loader.transfer import InFlight, Transfer
@@ -142,9 +142,9 @@ class Loader:
         order, form, transfer, manifest = self._order(), self._form(), self._transfer, self.manifest
         mask_key = key_of("masks", self._seed, self._epoch) if self._dynamic else None
 
-        def build(steps: list[Integers], fields: list[Array]) -> list[InFlight]:
+        def build(steps: list[Integers], columns: list[Columns], bounds: Array) -> list[InFlight]:
             mask_keys = None if mask_key is None else draws(mask_key, np.concatenate(steps))
-            arrays = collate(fields, manifest, mask_keys=mask_keys)
+            arrays = collate(columns, bounds, manifest, mask_keys=mask_keys)
             edges = itertools.pairwise(itertools.accumulate(map(len, steps), initial=0))
             return [transfer.start(functools.partial(form.on_host, arrays, slice(*rows))) for rows in edges]
 

@@ -30,17 +30,17 @@ def key_of(*parts: int | str) -> np.uint64:
 
 def draws(key: np.uint64 | NDArray[np.uint64], counters: Integers) -> NDArray[np.uint64]:
     """64 random bits for each counter (SplitMix64). Unlike NumPy's generators, it can never change."""
-    bits = counters.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + key
-    bits ^= bits >> np.uint64(30)
-    bits *= np.uint64(0xBF58476D1CE4E5B9)
-    bits ^= bits >> np.uint64(27)
-    bits *= np.uint64(0x94D049BB133111EB)
-    bits ^= bits >> np.uint64(31)
+    bits = counters.astype(np.uint64) * 0x9E3779B97F4A7C15 + key
+    bits ^= bits >> 30
+    bits *= 0xBF58476D1CE4E5B9
+    bits ^= bits >> 27
+    bits *= 0x94D049BB133111EB
+    bits ^= bits >> 31
     return bits
 
 
 def _permutation(key: np.uint64, size: int) -> Integers:
-    return np.argsort(draws(key, np.arange(size)))  # distinct counters never tie
+    return draws(key, np.arange(size)).argsort()  # distinct counters never tie
 
 
 def record_batches(shards: Sequence[Shard], dupe: int) -> tuple[Integers, Integers, Integers]:

@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from maskmill.loader.order import Integers, Order
-from maskmill.loader.rows import Array, Rows
+from maskmill.loader.rows import BOUNDS_BYTES, Array, Columns
 from maskmill.loader.source import Source
 
 _THREAD_NAME = "maskmill-loader"
@@ -22,7 +22,7 @@ _GROUP_TOKENS, _GROUP_STEPS = 2**17, 16
 _STEPS_AHEAD = 4  # at least
 
 _Batch = TypeVar("_Batch")
-_Opened = Future[tuple[Rows, bytes]]  # a record batch, and the bounds of its rows in the epoch's order
+_Opened = Future[tuple[Columns, bytes]]  # a record batch, and the bounds of its rows in the epoch's order
 
 
 class Reader:
@@ -37,7 +37,7 @@ class Reader:
         self._steps = ThreadPoolExecutor(1, _THREAD_NAME)
         # By lane: the current place, what it holds, and the reads that are kept alive for the lane.
         self._places = np.full(order.lanes, -1)
-        self._lanes: dict[int, tuple[Rows, bytes]] = {}
+        self._lanes: dict[int, tuple[Columns, bytes]] = {}
         self._kept: dict[int, tuple[_Opened, _Opened | None]] = {}
         # By place, as a record batch may lie in several lanes.
         self._opened: weakref.WeakValueDictionary[int, _Opened] = weakref.WeakValueDictionary()
@@ -45,14 +45,14 @@ class Reader:
     def batches(
         self,
         steps: Iterator[Integers],
-        build: Callable[[list[Integers], list[Array]], list[_Batch]],
+        build: Callable[[list[Integers], list[Columns], Array], list[_Batch]],
         *,
         step_tokens: int,
     ) -> Iterator[_Batch]:
-        """A batch for each step's example numbers. `build` gets a few steps, and their examples' fields."""
+        """A batch for each step's example numbers. `build` gets a few steps, and their rows' columns and bounds."""
 
         def work(group: list[Integers]) -> list[_Batch]:
-            return build(group, self._fields(np.concatenate(group)))
+            return build(group, *self._gather(np.concatenate(group)))
 
         size = min(max(1, _GROUP_TOKENS // step_tokens), _GROUP_STEPS)
         groups = iter(lambda: list(itertools.islice(steps, size)), [])
@@ -74,21 +74,24 @@ class Reader:
         self._reads.shutdown(wait=wait, cancel_futures=True)
         self._steps.shutdown(wait=wait)
 
-    def _fields(self, numbers: Integers) -> list[Array]:
+    def _gather(self, numbers: Integers) -> tuple[list[Columns], Array]:
         lanes, places, indexes = self._order.locate(numbers)
         moved = self._places[lanes] != places
         # All that these steps lack is asked for before anything is waited for.
         lacking = {place: self._open(place) for place in places[moved].tolist()}
         held, moving = self._lanes, set(lanes[moved].tolist())
-        fields: list[Array] = []  # flat, as a tuple for each row would keep the garbage collector busy
-        for lane, place, index in zip(lanes.tolist(), places.tolist(), indexes.tolist(), strict=True):
+        columns, bounds = [], []
+        for lane, place, at in zip(
+            lanes.tolist(), places.tolist(), (indexes * BOUNDS_BYTES).tolist(), strict=True
+        ):
             if lane in moving and self._places[lane] != place:
                 ahead = self._open(place + 1) if self._order.continues(lane, place) else None
                 held[lane], self._places[lane] = lacking[place].result(), place
                 self._kept[lane] = lacking[place], ahead
-            rows, bounds = held[lane]
-            fields += rows.fields(bounds, index)
-        return fields
+            of_batch, table = held[lane]
+            columns.append(of_batch)
+            bounds.append(table[at : at + BOUNDS_BYTES])
+        return columns, np.frombuffer(b"".join(bounds), np.int32).reshape(len(columns), -1)
 
     def _open(self, place: int) -> _Opened:
         opened = self._opened.get(place)
@@ -96,6 +99,6 @@ class Reader:
             opened = self._opened[place] = self._reads.submit(self._read, place)
         return opened
 
-    def _read(self, place: int) -> tuple[Rows, bytes]:
+    def _read(self, place: int) -> tuple[Columns, bytes]:
         rows = self._source.read(*self._order.batch_at(place), stop=self._stop)
-        return rows, rows.bounds(self._order.rows_at(place), self._mask)
+        return rows.columns, rows.bounds(self._order.rows_at(place), self._mask).tobytes()

@@ -1,6 +1,6 @@
 """Rows as views into a record batch."""
 
-import struct
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,12 @@ import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
-_BOUNDS = struct.Struct("6i")
+#: The values of `Example`'s fields for many rows; `mlm` may leave out the last two.
+Columns = tuple[Any, ...]
+#: A row lies in its columns within six int32 bounds: the start and end of its tokens, of its sequences and
+#: of its predictions. This says which pair of bounds cuts each column.
+SPAN_OF_COLUMN = (0, 1, 2, 2, 1, 1)
+BOUNDS_BYTES = 24
 
 
 class Example(NamedTuple):
@@ -38,15 +43,13 @@ class Rows:
             ]
 
         self._rows = len(batch)
-        self._token_edges, self._tokens = parts("input_ids", token)
-        self._sequence_edges, self._lengths = parts("sequence_lengths", np.uint16)
-        self._mask_edges, self._position_edges, self._positions = parts("masked_lm_positions", np.uint16)
-        self._replacements = parts("masked_lm_replacements", token)[-1]
-        self._of_pairs = (
-            (parts("first_lengths", np.uint16)[-1], parts("next_sentence_labels", np.uint8)[-1])
-            if pairs
-            else ()
-        )
+        self._token_edges, tokens = parts("input_ids", token)
+        self._sequence_edges, lengths = parts("sequence_lengths", np.uint16)
+        self._mask_edges, self._position_edges, positions = parts("masked_lm_positions", np.uint16)
+        columns = [tokens, lengths, positions, parts("masked_lm_replacements", token)[-1]]
+        if pairs:
+            columns += parts("first_lengths", np.uint16)[-1], parts("next_sentence_labels", np.uint8)[-1]
+        self.columns: Columns = tuple(column.data for column in columns)  # memoryviews slice and join faster
 
     def holds(self, *, rows: int, masks: int, width: int) -> bool:
         """Whether there are so many rows, with so many masks each and at most `width` tokens."""
@@ -56,21 +59,22 @@ class Rows:
             and (self._token_edges[1 : rows + 1] - self._token_edges[:rows]).max() <= width
         )
 
-    def bounds(self, rows: NDArray[np.int64], mask: int) -> bytes:
-        """Where these rows' tokens, sequences and predictions start and end, side by side for `fields`."""
+    def bounds(self, rows: NDArray[np.int64], mask: int) -> NDArray[np.int32]:
+        """[rows, 6]: the bounds of these rows with one of their masks."""
         masks = self._mask_edges[rows] + mask
         spans = (self._token_edges, rows), (self._sequence_edges, rows), (self._position_edges, masks)
-        return np.array([edges[side:].take(at) for edges, at in spans for side in (0, 1)]).T.tobytes()
+        return np.array([edges[side:].take(at) for edges, at in spans for side in (0, 1)]).T
 
-    def fields(self, bounds: bytes, index: int) -> tuple[Array, ...]:
-        """`Example`'s fields; for `mlm` without the last two."""
-        start, end, first, last, low, high = _BOUNDS.unpack_from(bounds, index * _BOUNDS.size)
-        fields = (
-            self._tokens[start:end],
-            self._lengths[first:last],
-            self._positions[low:high],
-            self._replacements[low:high],
+    def example(self, row: int, mask: int) -> Example:
+        """A copy, as a view would keep the whole record batch."""
+        mask += self._mask_edges[row]
+        starts = (self._token_edges, row), (self._sequence_edges, row), (self._position_edges, mask)
+        spans = [slice(edges[at], edges[at + 1]) for edges, at in starts]
+        return Example(
+            *(np.array(c[spans[span]]) for c, span in zip(self.columns, SPAN_OF_COLUMN, strict=False))
         )
-        if self._of_pairs:
-            return (*fields, self._of_pairs[0][first:last], self._of_pairs[1][first:last])
-        return fields
+
+
+def bounds_of(examples: Sequence[Example]) -> NDArray[np.int32]:
+    """The bounds of examples that serve as their own columns."""
+    return np.array([(0, len(e[0]), 0, len(e[1]), 0, len(e[2])) for e in examples], np.int32)
