@@ -1,8 +1,6 @@
 """`python -m maskmill.pipeline`, for where the `maskmill` script is not on the path."""
 
-import sys
-
-from maskmill.pipeline.cli import main
+from maskmill.pipeline.cli import run
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run()

@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import gc
 import json
 import os
 import sys
@@ -43,6 +44,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+
+
+def run() -> NoReturn:
+    """The process's entry point."""
+    status = main()
+    gc.freeze()  # or the interpreter would spend a third of a second collecting Beam's objects as it exits
+    sys.exit(status)
 
 
 def _parsers() -> tuple[_Parser, dict[str, _Parser]]:

@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import json
-import zlib
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,11 @@ import pyarrow as pa
 
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.manifest import StoredFile
+
+try:  # the same checksum, several times faster; the loader runs without it
+    from isal.isal_zlib import crc32
+except ImportError:
+    from zlib import crc32  # type: ignore[assignment]
 
 
 def token_dtype(vocab_size: int) -> np.dtype[Any]:
@@ -48,7 +52,7 @@ class BatchEntry:
 
 
 def batch_checksum(message: bytes | memoryview) -> int:
-    return zlib.crc32(message)
+    return crc32(message)
 
 
 def encode_index(entries: list[BatchEntry]) -> bytes:

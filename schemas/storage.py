@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import dataclasses
+import datetime
 import functools
 import os
 import uuid
@@ -13,6 +14,8 @@ import pyarrow as pa
 from pyarrow import fs
 
 from maskmill.schemas.errors import UsageError
+
+_GCS_RETRY_LIMIT = datetime.timedelta(seconds=60)  # so that an outage becomes an error, not a long silence
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,9 +65,11 @@ def _s3(bucket: str, endpoint: str | None, region: str | None, _process: int) ->
 @functools.cache
 def _gcs(emulator: str | None, _process: int) -> fs.FileSystem:
     if not emulator:
-        return fs.GcsFileSystem()
+        return fs.GcsFileSystem(retry_time_limit=_GCS_RETRY_LIMIT)
     url = urlsplit(emulator if "://" in emulator else f"http://{emulator}")
-    return fs.GcsFileSystem(anonymous=True, scheme=url.scheme, endpoint_override=url.netloc)
+    return fs.GcsFileSystem(
+        anonymous=True, scheme=url.scheme, endpoint_override=url.netloc, retry_time_limit=_GCS_RETRY_LIMIT
+    )
 
 
 def stat(location: str) -> Entry | None:

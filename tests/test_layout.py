@@ -1,12 +1,14 @@
 """The rules of what may import what."""
 
 import ast
+import subprocess
 import sys
 import tomllib
 
 import pytest
 
 from support import ROOT
+from support.decoded import rows_of
 
 PACKAGES = ("schemas", "transforms", "pipeline", "loader")
 SOURCES = sorted(path.relative_to(ROOT) for package in PACKAGES for path in (ROOT / package).rglob("*.py"))
@@ -36,7 +38,19 @@ def test_imports_run_one_way(package):
             assert may_use_beam or (name[0] != "apache_beam" and name[1:3] != ["transforms", "beam"]), path
             assert name[0] != "torch" or package == "loader", path
             if package in ("loader", "schemas"):
-                assert name[0] in {"maskmill", "numpy", "pyarrow", "torch", *sys.stdlib_module_names}, path
+                needed = {"maskmill", "numpy", "pyarrow", "torch", *sys.stdlib_module_names}
+                assert name[0] in needed or (path.name, name[0]) == ("shards.py", "isal"), path
+
+
+def test_the_loader_runs_without_the_builders_dependencies():
+    pytest.importorskip("torch")
+    absent = ["apache_beam", "huggingface_hub", "isal", "msgspec", "numba", "tokenizers", "xxhash"]
+    code = (
+        f"import sys; sys.modules.update(dict.fromkeys({absent})); from maskmill.loader import Loader\n"
+        "print(sum(1 for _ in Loader(sys.argv[1], batch_size=1)))"
+    )
+    dataset = ROOT / "tests/released/format-1/mlm"
+    assert int(subprocess.check_output([sys.executable, "-c", code, dataset])) == len(list(rows_of(dataset)))
 
 
 def test_every_folder_of_code_is_packaged():

@@ -132,6 +132,8 @@ class Destination:
         else:
             os.makedirs(os.path.dirname(self.path(name)), exist_ok=True)
             os.replace(file.name, self.path(name))
+            if hasattr(os, "posix_fadvise"):  # starts the write to disk, which the commit would wait for
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def publish_bytes(self, name: str, data: bytes) -> StoredFile:
         with self.scratch_file() as file:
