@@ -70,7 +70,10 @@ def merge_blocks(blocks: list[pa.RecordBatch]) -> pa.RecordBatch:
 
     The result depends on the pieces alone, not on their order or on how they were grouped into blocks.
     """
-    block = pa.concat_batches(blocks) if blocks else empty_block()
+    return _merged(pa.concat_batches(blocks or [empty_block()]))
+
+
+def _merged(block: pa.RecordBatch) -> pa.RecordBatch:
     if len(block) == 0:
         return block
     columns = [column(block, name) for name in _ORDER]
@@ -124,11 +127,12 @@ class BlockMerger:
         self._blocks.append(block)
         self.bytes += block.nbytes
         if self.bytes > self._merge_at:
-            self._blocks = [merge_blocks(self._blocks)]
+            self._blocks = [self.finish()]
             self.bytes = self._blocks[0].nbytes
             self._merge_at = max(self._merge_bytes, 2 * self.bytes)
 
     def finish(self) -> pa.RecordBatch:
         """All that was added, merged. The merger is empty afterwards."""
-        blocks, self._blocks, self.bytes = self._blocks, [], 0
-        return merge_blocks(blocks)
+        joined = pa.concat_batches(self._blocks or [empty_block()])
+        self._blocks, self.bytes = [], 0  # freed before sorting makes another copy
+        return _merged(joined)

@@ -11,7 +11,7 @@ from maskmill.schemas import storage
 from maskmill.transforms.blocks import BlockMerger, decode_block, encode_block, key_range
 
 #: How much a worker gathers before it sorts and passes it on.
-RUN_BYTES = 2**25
+RUN_BYTES = 24 * 2**20
 
 
 @dataclasses.dataclass(frozen=True)
