@@ -40,6 +40,16 @@ class Bench:
             statistics.median(r.seconds for r in runs), max(r.peak_gb for r in runs), runs[0].output
         )
 
+    def all_cores_and_one(self, corpus: Path) -> tuple[float, float]:
+        """The two take turns, so that a slow spell of the machine or the disk meets both."""
+        options = ((), ("--workers=1",))
+        turns = [
+            [self.ours(corpus, BERT, *o, once=True).seconds for o in options]
+            for _ in range(2 * self._repeats - 1)
+        ]
+        many, one = map(statistics.median, zip(*turns, strict=True))
+        return many, one
+
     def peer(self, name: str, corpus: Path, tokenizer: str) -> float:
         python = sys.executable if name == "tokenize-only" else self.peer_python
         return self.run(
@@ -132,8 +142,7 @@ def at_scale(bench: Bench, corpus: Path, larger: Path, best: dict[str, str], cha
     )
     lead(
         f"{size}: {bench.cores} workers against 1",
-        ours.seconds,
-        bench.ours(corpus, BERT, "--workers=1").seconds,
+        *bench.all_cores_and_one(corpus),
         "1.7",
     )
 

@@ -186,6 +186,6 @@ def _mention_faster_tokenizers() -> None:
     version = importlib.metadata.version("tokenizers")
     if version.startswith("0."):
         say(
-            f"tokenizers {version} is installed. Version 1.x gives the same ids and tokenizes at least 8 times "
+            f"tokenizers {version} is installed. Version 1.x gives the same ids and builds about 1.5 times "
             "faster; transformers can't use it yet, so give maskmill an environment of its own."
         )
