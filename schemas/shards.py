@@ -14,7 +14,7 @@ from maskmill.schemas.manifest import StoredFile
 try:  # the same checksum, several times faster; the loader runs without it
     from isal.isal_zlib import crc32
 except ImportError:
-    from zlib import crc32  # type: ignore[assignment]
+    from zlib import crc32  # type: ignore[assignment, unused-ignore]
 
 
 def token_dtype(vocab_size: int) -> np.dtype[Any]:
