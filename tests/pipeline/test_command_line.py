@@ -1,3 +1,4 @@
+import importlib.metadata
 import json
 import re
 import subprocess
@@ -35,6 +36,7 @@ def test_the_summary_goes_to_standard_output_and_progress_to_standard_error(mask
     assert manifest_of("out")["fingerprint"] in done.stdout
     assert re.search(r"100%.*\[\d+:\d+<\d+:\d+, .*/s\]", done.stderr)
     assert "WARNING" not in done.stderr
+    assert done.stderr.count("Version 1.x") == importlib.metadata.version("tokenizers").startswith("0.")
 
 
 def test_json_is_all_that_standard_output_holds(maskmill):
