@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib.metadata
 import json
 import os
 from collections.abc import Iterable, Sequence
@@ -20,6 +19,7 @@ from maskmill.schemas.errors import MaskmillError, UsageError
 from maskmill.schemas.manifest import Manifest, read_manifest
 from maskmill.transforms.bundles import Bundles, bundle_input, input_list, stored_bytes
 from maskmill.transforms.output.destination import Destination, name_for, recipe_of
+from maskmill.transforms.tokenizer.engine import library_version
 from maskmill.transforms.tokenizer.loading import Tokenizer, load_tokenizer
 
 if TYPE_CHECKING:
@@ -183,7 +183,7 @@ def _destination(
 
 @functools.cache
 def _mention_faster_tokenizers() -> None:
-    version = importlib.metadata.version("tokenizers")
+    version = library_version()
     if version.startswith("0."):
         say(
             f"tokenizers {version} is installed. Version 1.x gives the same ids and builds about 1.5 times "

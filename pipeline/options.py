@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from maskmill.schemas.config import CHOICES, Config, flag
+from maskmill.schemas.config import CHOICES, Config, flag, full_row_budget
 from maskmill.schemas.errors import UsageError
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -173,7 +173,7 @@ def build_call(arguments: argparse.Namespace) -> BuildCall:
     from_preset = {name: value for name, value in preset.items() if name not in values}
     config = Config(**from_preset, **{name: values[name] for name in _DEFAULTS if name in values})
 
-    needed = round(config.max_seq_length * config.masked_lm_prob)
+    needed = full_row_budget(config)
     if (cap := from_preset.get("max_predictions_per_seq")) and needed > cap:
         raise UsageError(
             f"the preset's cap of {cap} predictions would mask only {cap / config.max_seq_length:.1%} of a row of "

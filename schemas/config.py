@@ -127,6 +127,11 @@ def rate_of(config: Config, split: str) -> float:
     return config.masked_lm_prob
 
 
+def full_row_budget(config: Config) -> int:
+    """The lowest cap that takes nothing from a sequence of full length."""
+    return max(1, round(config.max_seq_length * config.masked_lm_prob))
+
+
 def _checked(name: str, value: Any) -> Any:
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     if name in CHOICES:

@@ -13,7 +13,7 @@ from maskmill.schemas.tally import Tally
 from maskmill.transforms import pairs
 from maskmill.transforms.arrays import Bytes, Int64s, UInt64s, bounds_of, count_within
 from maskmill.transforms.blocks import (
-    VALIDATION_BIT,
+    SPLIT_KEYS,
     column,
     decode_block,
     differs_from_previous,
@@ -182,8 +182,7 @@ def _with_reserve(block: pa.RecordBatch, reserve: pa.RecordBatch, split: str) ->
     present = np.unique(column(block, "identity_high"))
     if len(present) >= RESERVE_DOCUMENTS:
         return block
-    low = 0 if split == "train" else VALIDATION_BIT
-    reserve = key_range(reserve, low, low + VALIDATION_BIT - 1)
+    reserve = key_range(reserve, *SPLIT_KEYS[split])
     return pa.concat_batches([block, reserve.filter(~np.isin(column(reserve, "identity_high"), present))])
 
 

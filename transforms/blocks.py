@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from maskmill.transforms.arrays import Bools, Int64s, bounds_of
 
 VALIDATION_BIT = 2**63
+#: Each split's first and last key.
+SPLIT_KEYS = {"train": (0, VALIDATION_BIT - 1), "validation": (VALIDATION_BIT, 2**64 - 1)}
 
 SCHEMA = pa.schema(
     {

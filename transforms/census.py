@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from maskmill.schemas.tally import Tally, decode_tally, encode_tally, sum_tallies
 from maskmill.transforms.blocks import (
-    VALIDATION_BIT,
+    SPLIT_KEYS,
     column,
     decode_block,
     differs_from_previous,
@@ -52,7 +52,7 @@ def sum_censuses(censuses: Iterable[Census]) -> Census:
 def choose_reserve(openings: list[pa.RecordBatch]) -> bytes:
     block = merge_blocks(openings)
     block = block.filter(differs_from_previous([column(block, "key")]))
-    splits = [key_range(block, low, low + VALIDATION_BIT - 1) for low in (0, VALIDATION_BIT)]
+    splits = [key_range(block, *keys) for keys in SPLIT_KEYS.values()]
     chosen = pa.concat_batches([split.slice(0, RESERVE_DOCUMENTS) for split in splits])
     return bytes(encode_block(with_copies(chosen, np.zeros(len(chosen), np.int64))))
 

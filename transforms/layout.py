@@ -5,7 +5,7 @@ import dataclasses
 from maskmill.schemas.config import Config, dupes_of, makes_pairs
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.manifest import SPLITS
-from maskmill.transforms.blocks import VALIDATION_BIT, column, decode_block, key_range
+from maskmill.transforms.blocks import SPLIT_KEYS, decode_block, key_range
 from maskmill.transforms.census import Census
 
 #: About the most that is packed or paired at once. A heavier shard is made from several ranges.
@@ -39,11 +39,11 @@ def plan_shards(census: Census, config: Config) -> list[ShardPlan]:
     """The shards in order of key. `DataError` if this corpus can't give what the config asks for."""
     _check(census, config)
     plans = []
-    for split, low in zip(SPLITS, (0, VALIDATION_BIT), strict=True):
+    for split in SPLITS:
         if tokens := census.tokens[split]:
             count = -(-stored_tokens(tokens, config, split) // config.shard_tokens)
             count = config.num_shards if config.num_shards and split == "train" else count
-            ranges = _divide(low, low + VALIDATION_BIT - 1, count)
+            ranges = _divide(*SPLIT_KEYS[split], count)
             share = (tokens // count, census.pieces[split] // count)
             plans += [ShardPlan(split, number, *keys, *share) for number, keys in enumerate(ranges)]
     return plans
@@ -70,9 +70,8 @@ def _check(census: Census, config: Config) -> None:
     if not makes_pairs(config):
         return
     reserve = decode_block(census.reserve)
-    for split, low in zip(SPLITS, (0, VALIDATION_BIT), strict=True):
-        documents = len(column(key_range(reserve, low, low + VALIDATION_BIT - 1), "key"))
-        if documents == 1:
+    for split in SPLITS:
+        if len(key_range(reserve, *SPLIT_KEYS[split])) == 1:
             remedy = "check --documents" if split == "train" else "change --validation-fraction"
             raise DataError(
                 f"--objective {config.objective} draws a random sentence B from another document, but the {split} "

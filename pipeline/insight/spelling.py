@@ -1,19 +1,16 @@
 """Token ids as text for people to read, one token at a time, which a tokenizer's own decoder can't give."""
 
-import re
 from collections.abc import Iterable
 
 from maskmill.transforms.tokenizer.definition import (
     Definition,
     added_tokens,
+    byte_level_bytes,
+    fallback_byte,
     is_byte_level,
     model_kind,
     token_ids,
 )
-
-_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>").fullmatch
-# Byte-level BPE spells these bytes, in order, with the characters from U+0100 on.
-_MOVED_BYTES = dict(enumerate([*range(0x21), *range(0x7F, 0xA1), 0xAD], 0x100))
 
 
 class Speller:
@@ -43,7 +40,7 @@ class Speller:
             token = f"{token.removesuffix(self._suffix)} "
         if token_id not in self._added:
             if self._is_byte_level:
-                return token.translate(_MOVED_BYTES).encode("latin-1", "replace")
-            if byte := _BYTE_TOKEN(token):
-                return bytes.fromhex(byte[1])
+                return byte_level_bytes(token)
+            if byte := fallback_byte(token):
+                return byte
         return token.replace("▁", " ").encode(errors="backslashreplace")

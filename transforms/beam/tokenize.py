@@ -30,6 +30,11 @@ class TokenBlock:
     _made_with: str
 
 
+def block_origin(config: Config, tokenizer: Tokenizer) -> str:
+    """Names what a block was made with, which its writer must share."""
+    return name_for(config, tokenizer.vocabulary.tokens_hash)
+
+
 def open_block(block: TokenBlock) -> tuple[bytes, Census, str]:
     return block._block, block._census, block._made_with
 
@@ -95,5 +100,5 @@ class TokenizeFn(beam.DoFn):  # type: ignore[misc]
 
     def _take_block(self) -> TokenBlock:
         census, self._census = self._census, Census()
-        made_with = name_for(self._config, self._tokenizer.vocabulary.tokens_hash)
+        made_with = block_origin(self._config, self._tokenizer)
         return TokenBlock(bytes(encode_block(self._merger.finish())), census, made_with)

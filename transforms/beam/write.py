@@ -15,12 +15,12 @@ from maskmill.schemas.config import Config
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import Manifest
 from maskmill.transforms.beam.counters import count
-from maskmill.transforms.beam.tokenize import TokenBlock, open_block
+from maskmill.transforms.beam.tokenize import TokenBlock, block_origin, open_block
 from maskmill.transforms.blocks import bytes_before, column, decode_block, differs_from_previous, encode_block
 from maskmill.transforms.census import Census, sum_censuses
 from maskmill.transforms.layout import ShardPlan, plan_shards
 from maskmill.transforms.output.commit import commit
-from maskmill.transforms.output.destination import Destination, name_for, recipe_of
+from maskmill.transforms.output.destination import Destination, recipe_of
 from maskmill.transforms.output.write import ShardWriter
 from maskmill.transforms.output.written import Written
 from maskmill.transforms.spill import RunWriter, read_range
@@ -59,7 +59,7 @@ class _Layout:
 def write_dataset(
     blocks: beam.PCollection[TokenBlock], destination: Destination, tokenizer: Tokenizer, config: Config
 ) -> beam.PCollection[Manifest]:
-    made_with = name_for(config, tokenizer.vocabulary.tokens_hash)
+    made_with = block_origin(config, tokenizer)
     layouts = (
         blocks
         | "Count" >> beam.Map(_census_of, made_with)

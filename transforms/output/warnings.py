@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from maskmill.schemas.config import Config, dupes_of, makes_pairs
+from maskmill.schemas.config import Config, dupes_of, full_row_budget, makes_pairs
 from maskmill.schemas.manifest import SPLITS
 
 # Each limit lies well beyond what ordinary English gives with BERT's settings.
@@ -10,11 +10,6 @@ _LOST_TO_CAP = 0.03
 _LABELLED_1 = 0.7
 _TRUNCATED = 0.25
 _UNKNOWN = 0.02
-
-
-def full_row_budget(config: Config) -> int:
-    """The lowest cap that takes nothing from a sequence of full length."""
-    return max(1, round(config.max_seq_length * config.masked_lm_prob))
 
 
 def find_warnings(counts: Counter[str], config: Config) -> list[str]:

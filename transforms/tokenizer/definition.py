@@ -1,5 +1,6 @@
 """Reads and makes the JSON that defines a tokenizer, which both lines of `tokenizers` understand."""
 
+import re
 from typing import Any, TypeAlias
 
 from maskmill.schemas.errors import UsageError
@@ -10,6 +11,9 @@ Definition: TypeAlias = dict[str, Any]
 _BERT_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 # Others, such as BertJapaneseTokenizer, keep a vocab.txt too but split words in their own way.
 _PLAIN_WORDPIECE_CLASSES = ("Bert", "DistilBert", "Electra", "MobileBert", "ConvBert", "SqueezeBert")
+# Byte-level BPE shows a printable byte as itself, and the others as the characters from U+0100 on.
+_MOVED_BYTES = dict(enumerate([*range(0x21), *range(0x7F, 0xA1), 0xAD], 0x100))
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 def model_kind(definition: Definition) -> str:
@@ -57,6 +61,16 @@ def steps(component: dict[str, Any] | None) -> list[dict[str, Any]]:
 def is_byte_level(definition: Definition) -> bool:
     components = steps(definition.get("normalizer")) + steps(definition.get("pre_tokenizer"))
     return any(step.get("type") == "ByteLevel" for step in components)
+
+
+def byte_level_bytes(token: str) -> bytes:
+    return token.translate(_MOVED_BYTES).encode("latin-1", "replace")
+
+
+def fallback_byte(token: str) -> bytes | None:
+    """The byte that a token such as <0xE3> stands for."""
+    found = _BYTE_TOKEN.fullmatch(token)
+    return bytes.fromhex(found[1]) if found else None
 
 
 def lowercases(definition: Definition) -> bool:

@@ -4,7 +4,14 @@ import re
 import unicodedata
 from collections.abc import Callable
 
-from maskmill.transforms.tokenizer.definition import Definition, added_tokens, is_byte_level, model_kind
+from maskmill.transforms.tokenizer.definition import (
+    Definition,
+    added_tokens,
+    byte_level_bytes,
+    fallback_byte,
+    is_byte_level,
+    model_kind,
+)
 
 # A token's flags.
 STARTS = 1  # it starts a word
@@ -25,11 +32,6 @@ _IS_THAI_LIKE = re.compile(f"[{_THAI_LIKE}]").match
 _IS_UNSPACED = re.compile(f"[{_THAI_LIKE}{_HAN_AND_KANA}]").match
 # The same scripts by their first bytes, for a token that holds a part of a character.
 _IS_UNSPACED_PART = re.compile(rb"[\xe3-\xe9]|\xe0[\xb8-\xbf]|\xe1[\x80-\x82\x9e\x9f]|\xef[\xbc-\xbe]").match
-_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>").fullmatch
-
-# Byte-level BPE shows a printable byte as itself, and the others as the characters from U+0100 on.
-_UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
-_TO_BYTES = {0x100 + i: byte for i, byte in enumerate(_UNPRINTABLE)}
 
 
 def word_flags(definition: Definition, tokens: list[str]) -> bytes | None:
@@ -63,8 +65,8 @@ def _text_flags(token: str) -> int:
         return STARTS | BARE
     if not token:
         return 0
-    if token[0] == "<" and (byte := _BYTE_TOKEN(token)):
-        return _bytes_flags(bytes.fromhex(byte[1]))
+    if token[0] == "<" and (byte := fallback_byte(token)):
+        return _bytes_flags(byte)
     flags = ENDS if token[-1] in "▁ \n\t" else 0
     if token[0] in "▁ \n\t":
         return flags | STARTS
@@ -72,7 +74,7 @@ def _text_flags(token: str) -> int:
 
 
 def _byte_level_flags(token: str) -> int:
-    return _bytes_flags(token.translate(_TO_BYTES).encode("latin-1", "replace"))
+    return _bytes_flags(byte_level_bytes(token))
 
 
 def _bytes_flags(token: bytes) -> int:
