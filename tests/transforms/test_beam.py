@@ -14,6 +14,7 @@ from apache_beam.typehints import TypeCheckError
 from maskmill.schemas import Config, UsageError
 from maskmill.transforms import batching, bundles
 from maskmill.transforms.beam import ReadDocuments, Tokenize, WriteShards, tokenize, write
+from maskmill.transforms.output.destination import Destination
 from maskmill.transforms.output.write import ShardWriter
 from support import ROOT
 from support.building import build_toy, files_in
@@ -80,6 +81,23 @@ def test_steps_that_run_twice_at_once_change_nothing(tmp_path, monkeypatch, conf
     monkeypatch.setattr(write, "commit", twice_at_once_and_again(write.commit))
     run(beam.Create(DOCUMENTS), tmp_path / "out", config)
     assert shard_bytes(tmp_path / "out") == shard_bytes(local)
+    assert files_in(tmp_path / "out") == files_in(local)
+
+
+def test_a_commit_survives_a_twin_that_overtakes_it(tmp_path, monkeypatch, config):
+    local = build_toy(tmp_path, DOCUMENTS, **OPTIONS)
+    commit, publish, twins = write.commit, Destination.publish, []
+
+    def overtaken_publish(destination, file, name):
+        if name == "manifest.json" and twins:
+            commit(*twins.pop())
+        publish(destination, file, name)
+
+    monkeypatch.setattr(write, "commit", lambda *arguments: twins.append(arguments) or commit(*arguments))
+    monkeypatch.setattr(Destination, "publish", overtaken_publish)
+    run(beam.Create(DOCUMENTS), tmp_path / "out", config)
+    assert not twins
+    assert manifest_of(tmp_path / "out")["fingerprint"] == manifest_of(local)["fingerprint"]
     assert files_in(tmp_path / "out") == files_in(local)
 
 

@@ -5,6 +5,8 @@ import dataclasses
 import hashlib
 import json
 import os
+import random
+import time
 from collections import Counter
 
 from maskmill.schemas import storage
@@ -26,11 +28,27 @@ from maskmill.transforms.output.warnings import find_warnings
 from maskmill.transforms.output.written import Written
 from maskmill.transforms.tokenizer.loading import Tokenizer, Vocabulary
 
+_PAUSES = (0.1, 0.2, 0.5, 1)  # seconds, at most
+
 
 def commit(
     destination: Destination, tokenizer: Tokenizer, config: Config, read: Tally, written: list[Written]
 ) -> Manifest:
-    """Makes the written shards a dataset. `read` is the account of the input. Can be repeated."""
+    """Makes the written shards a dataset. `read` is the account of the input. Can run twice, even at once."""
+    for pause in _PAUSES:
+        try:
+            return _commit(destination, tokenizer, config, read, written)
+        except OSError:
+            # A twin that has written the manifest clears the work folder under us. Before that, none does.
+            if destination.current_manifest() is None:
+                raise
+            time.sleep(random.SystemRandom().uniform(0, pause))  # so that two don't meet again
+    return _commit(destination, tokenizer, config, read, written)
+
+
+def _commit(
+    destination: Destination, tokenizer: Tokenizer, config: Config, read: Tally, written: list[Written]
+) -> Manifest:
     tally = sum_tallies([read, *(result.tally for result in written)])
     vocabulary = tokenizer.vocabulary
     _check_account(tally.counts, vocabulary, config)
