@@ -1,4 +1,5 @@
 import os
+import signal
 import uuid
 
 import pytest
@@ -15,6 +16,10 @@ os.environ.update(
     STORAGE_EMULATOR_HOST="http://127.0.0.1:9",
     HF_HUB_DISABLE_TELEMETRY="1",
 )
+
+# A shell starts a background job with Ctrl-C ignored, and the builds that tests interrupt would inherit that.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
