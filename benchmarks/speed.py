@@ -21,13 +21,13 @@ from chart import bar_chart
 from corpora import Corpora
 from measuring import Measured, measure
 
-from maskmill.pipeline.workers import usable_cores
+from maskmill.pipeline.runners.resources import usable_cores
 
 HERE = Path(__file__).parent
 _SLOW_PEERS = ("hf-processes", "hf-threads", "datatrove")  # run in the first round only
 _WITH_SMALL_RUNS = (
     "from maskmill.pipeline.runners.beam_import import import_beam; import_beam(); "
-    "from maskmill.transforms.shuffle import runs; runs.RUN_BYTES = 2**19; "
+    "from maskmill.transforms.tokenize import blocks; blocks.BLOCK_BYTES = 2**19; "
     "from maskmill.pipeline.cli import run; run()"
 )
 _VERSIONS = (

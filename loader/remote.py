@@ -9,7 +9,7 @@ import pyarrow as pa
 from maskmill.schemas import storage
 from maskmill.schemas.errors import DataError, MaskmillError
 from maskmill.schemas.manifest import Manifest, read_manifest
-from maskmill.schemas.retrying import retries_until
+from maskmill.schemas.storage.retrying import retries_until
 
 _ATTEMPTS_AT_DAMAGED_BYTES = 3
 

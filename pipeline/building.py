@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from maskmill.pipeline import workspace
-from maskmill.pipeline.failures import explained
 from maskmill.pipeline.job import Job
+from maskmill.pipeline.runners.os_errors import explained
 from maskmill.schemas import storage
 from maskmill.schemas.config import Config, keyword_errors
 from maskmill.schemas.errors import UsageError
@@ -22,10 +22,11 @@ from maskmill.transforms.read.workload import (
     plan_workload,
     stored_bytes,
 )
+from maskmill.transforms.runtime.destination import recipe_of
 from maskmill.transforms.runtime.options import own_options
+from maskmill.transforms.shuffle.runs import sum_spills
 from maskmill.transforms.tokenize.filters import load_exclusions
 from maskmill.transforms.tokenize.tokenizer.loading import load_tokenizer
-from maskmill.transforms.write.destination import recipe_of
 
 if TYPE_CHECKING:
     from apache_beam.options.pipeline_options import PipelineOptions
@@ -91,11 +92,11 @@ def _add_graph(job: Job, inputs: list[str], output: str, config: Config) -> None
     workers = job.context.local_workers if job.is_local else CLUSTER_WORKERS
     workload = plan_workload(inputs, config, exclude=storage.absolute(output), workers=workers)
     tokenizer = load_tokenizer(config)
-    job.context.exclusions = exclusions = load_exclusions(config)
+    exclusions = load_exclusions(config)
     if job.open(config, tokenizer, (workload.tasks, exclusions.digest)):
         options = [own_options(step, config) for step in ("ReadDocuments", "Tokenize")]
         workload = dataclasses.replace(workload, recipe=recipe_of((options, exclusions.digest), tokenizer))
-        job.context.workload = _resumed(job, workload) if job.is_local else workload
+        job.context.prepare(exclusions, _resumed(job, workload) if job.is_local else workload)
         build_graph(job.pipeline, inputs, output, config)
 
 
@@ -103,7 +104,8 @@ def _resumed(job: Job, workload: Workload) -> Workload:
     """The tasks that are still to do. Those of an earlier run count if reading and tokenizing are the same."""
     folder = str(job.context.runs_folder)
     finished = workspace.finished_tasks(job.destination, folder, map(workload.name_of, workload.tasks))
-    job.context.finished = list(finished.values())
+    if finished:
+        job.context.prepare(sum_spills(finished.values()))
     tasks = [task for task in workload.tasks if workload.name_of(task) not in finished]
     job.context.monitor.start("Tokenizing", sum(map(stored_bytes, tasks)), "B")
     return dataclasses.replace(workload, tasks=tasks)

@@ -10,9 +10,9 @@ from maskmill.schemas import storage
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import MaskmillError
 from maskmill.schemas.manifest import Manifest, read_manifest
+from maskmill.transforms.runtime.destination import Destination, name_for, recipe_of
 from maskmill.transforms.runtime.monitor import Monitor
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
-from maskmill.transforms.write.destination import Destination, name_for, recipe_of
 
 if TYPE_CHECKING:
     from maskmill.pipeline.runners.beam_options import BeamOptions
@@ -75,7 +75,7 @@ class Job:
         self.destination = Destination(
             folder=self._folder, overwrite=self._overwrite, recipe=recipe, job=name_for(recipe, inputs)
         )
-        self.context.tokenizer, self.context.destination = tokenizer, self.destination
+        self.context.prepare(tokenizer, self.destination)
         if self._will_run:
             self.manifest = self._held.enter_context(workspace.opened(self.destination))
         if self.is_local and not self.manifest:

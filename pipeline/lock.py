@@ -12,8 +12,8 @@ from typing import Any
 
 from maskmill.schemas import storage
 from maskmill.schemas.errors import MaskmillError
-from maskmill.schemas.retrying import retries_until
-from maskmill.transforms.write.destination import Destination
+from maskmill.schemas.storage.retrying import retries_until
+from maskmill.transforms.runtime.destination import Destination
 
 _RENEW_SECONDS = 10
 _EXPIRY_SECONDS = 60

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from maskmill.pipeline.building import check_call
-from maskmill.pipeline.failures import explained
 from maskmill.pipeline.job import Job
+from maskmill.pipeline.runners.os_errors import explained
 from maskmill.schemas import storage
 from maskmill.schemas.config import makes_pairs
 from maskmill.schemas.errors import DataError, UsageError

@@ -6,14 +6,14 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 
-from maskmill.pipeline.cli.progress import say
+from maskmill.pipeline.console.progress import say
 from maskmill.pipeline.lock import exclusive_use
 from maskmill.schemas import storage
 from maskmill.schemas.errors import MaskmillError, UsageError
 from maskmill.schemas.manifest import Manifest
+from maskmill.transforms.runtime.destination import Destination, name_for
 from maskmill.transforms.shuffle.runs import Spill
 from maskmill.transforms.write.commit import delete_unlisted, finish_interrupted_commit
-from maskmill.transforms.write.destination import Destination, name_for
 
 
 @contextlib.contextmanager

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from maskmill.schemas.errors import UsageError, spelled_as
+from maskmill.schemas.formats import FORMATS
+from maskmill.schemas.mask_weights import checked_weights
 from maskmill.schemas.tokenizer_object import capture_tokenizer
 
 CHOICES: Mapping[str, tuple[str, ...]] = {
@@ -16,7 +18,7 @@ CHOICES: Mapping[str, tuple[str, ...]] = {
     "packing": ("best-fit", "none"),
     "masking": ("token", "word", "span", "bernoulli"),
     "sentences": ("lines", "split"),
-    "format": ("text", "jsonl", "json", "parquet", "arrow", "csv", "tsv", "wikiextractor", "wikitext", "wet"),
+    "format": tuple(FORMATS),
     "documents": ("blank-line", "line", "file"),
     "header": ("yes", "no"),
     "csv_escape": ("double", "backslash"),
@@ -34,14 +36,26 @@ _WHOLE_NUMBERS = {
 }
 _RATES = ("masked_lm_prob", "validation_masked_lm_prob")
 _SHARES = (*_RATES, "mask_token_prob", "random_token_prob", "short_seq_prob", "validation_fraction")
-_SWITCHES = ("dedup", "do_lower_case", "strip_accents", "add_missing_tokens")
+_SWITCHES = ("dedup", "do_lower_case", "strip_accents", "add_missing_tokens", "fast_path")
 _LISTS = ("keep_tokens", "where")
 
+#: The options that say how a file becomes documents.
+READING_OPTIONS = (
+    "format",
+    "text_field",
+    "encoding",
+    "documents",
+    "document_separator",
+    "header",
+    "csv_escape",
+    "on_bad_record",
+)
 #: The options that change masks and nothing else in `mlm` shards, so `remask` may change them.
 MASKING_OPTIONS = (
     "dupe_factor",
     "masking",
     "masked_lm_prob",
+    "mask_weights",
     "mask_token_prob",
     "random_token_prob",
     "max_predictions_per_seq",
@@ -79,6 +93,7 @@ class Config:
     pad_token: str | None = None
     cls_token: str | None = None
     sep_token: str | None = None
+    fast_path: bool = True
 
     objective: str = "mlm"
     max_seq_length: int = 512
@@ -91,6 +106,7 @@ class Config:
     masked_lm_prob: float = 0.15
     mask_token_prob: float = 0.8
     random_token_prob: float = 0.1
+    mask_weights: Mapping[str, float] | None = None
     max_predictions_per_seq: int | None = None
 
     validation_fraction: float = 0.0
@@ -172,6 +188,8 @@ def full_row_budget(config: Config) -> int:
 def _checked(name: str, value: Any) -> Any:
     if name == "tokenizer":
         value = capture_tokenizer(value)
+    if name == "mask_weights":
+        return checked_weights(value)
     if isinstance(value, numbers.Real) and not isinstance(value, bool):  # NumPy's numbers too
         value = int(value) if isinstance(value, numbers.Integral) else float(str(value))
     is_number = type(value) in (int, float)

@@ -86,6 +86,8 @@ class Manifest:
     vocab_size: int  # the largest id plus one
     #: SHA-256 of the JSON list of tokens, in order of id. Datasets from before it was stored have None.
     vocabulary_hash: str | None = None
+    #: The version of the `tokenizers` library that made the ids, or None if the dataset doesn't record it.
+    tokenizers_version: str | None = None
     special_ids: SpecialIds
     frame: Frame
     tokenizer: str  # the folder that AutoTokenizer loads

@@ -80,14 +80,14 @@ def stand_ins():
 
 @pytest.fixture
 def no_pauses(monkeypatch):
-    monkeypatch.setattr("maskmill.schemas.retrying._PAUSES", (0,) * 9)
+    monkeypatch.setattr("maskmill.schemas.storage.retrying._PAUSES", (0,) * 9)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """These don't depend on the version of `tokenizers`, nor need torch, so one environment is enough."""
     same = re.compile(
-        r"tests/(pipeline/(plan|report|verify)|transforms/(mask|pack|test_graph|read/(?!test_(memory|listing))))"
+        r"tests/(pipeline/(plan|report|trace|verify)|transforms/(mask|pack|test_graph|read/(?!test_(memory|listing))))"
     )
     for item in items:
         if same.match(item.nodeid):

@@ -12,9 +12,9 @@ from typing import NoReturn
 
 from maskmill.pipeline.cli.dataset_commands import add_dataset_commands
 from maskmill.pipeline.cli.options import add_build_options, add_config_options, add_run_options, build_call
-from maskmill.pipeline.cli.progress import say
-from maskmill.pipeline.cli.summary import entry_line, summary_json, summary_lines
-from maskmill.pipeline.cli.terminal import printable
+from maskmill.pipeline.console.escaping import printable
+from maskmill.pipeline.console.progress import say
+from maskmill.pipeline.console.summary import entry_line, summary_json, summary_lines
 from maskmill.pipeline.runners.beam_import import import_beam
 from maskmill.schemas.config import MASKING_OPTIONS
 from maskmill.schemas.errors import MaskmillError, UsageError

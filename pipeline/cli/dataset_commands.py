@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from maskmill.pipeline.cli.mix import add_mix_command
-from maskmill.pipeline.cli.options import READING_OPTIONS, add_build_options, add_config_options, build_call
-from maskmill.pipeline.cli.terminal import printable
+from maskmill.pipeline.cli.options import add_build_options, add_config_options, build_call
+from maskmill.pipeline.console.escaping import printable
+from maskmill.schemas.config import READING_OPTIONS
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import SPLITS
 
@@ -95,7 +96,15 @@ def _plan(arguments: argparse.Namespace) -> int:
     call = build_call(arguments)
     from maskmill.pipeline.plan.estimate import plan, plan_lines
 
-    result = plan(call, has_beam_options=bool(arguments.beam_options))
+    result = plan(
+        call.inputs,
+        call.output,
+        call.config,
+        workers=call.workers,
+        overwrite=call.overwrite,
+        has_beam_options=bool(arguments.beam_options),
+    )
+    result.notes.extend(filter(None, [call.preset_note]))
     _print(_json(dataclasses.asdict(result)) if arguments.json else plan_lines(result))
     return 0
 
@@ -119,8 +128,8 @@ def _inspect(arguments: argparse.Namespace) -> int:
 
 
 def _verify(arguments: argparse.Namespace) -> int:
+    from maskmill.pipeline.runners.resources import usable_cores
     from maskmill.pipeline.verify.verdict import verdict_lines, verify
-    from maskmill.pipeline.workers import usable_cores
 
     verdict = verify(arguments.dataset, workers=vars(arguments).get("workers") or usable_cores())
     as_json = {"ok": not verdict.faults, **dataclasses.asdict(verdict)}
@@ -140,9 +149,9 @@ def _trace(arguments: argparse.Namespace) -> int:
     given = vars(arguments)
     if "step" not in given and "state" not in given:
         raise UsageError("--step is missing; give the step's number, or a loader's state with --state")
-    from maskmill.pipeline.cli.progress import say
-    from maskmill.pipeline.report import trace
-    from maskmill.pipeline.workers import usable_cores
+    from maskmill.pipeline.console.progress import say
+    from maskmill.pipeline.runners.resources import usable_cores
+    from maskmill.pipeline.trace import sequences as trace
 
     order = {name: given[name] for name in ("step", "seed", "state", "row") if name in given}
     sequences = trace.step_sequences(arguments.dataset, batch_size=arguments.batch_size, **order)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from maskmill.pipeline.cli.terminal import printable
+from maskmill.pipeline.console.escaping import printable
 
 #: Up to about four passes, repeated text is nearly as good as new text (Muennighoff et al., 2023).
 _MANY_PASSES = 4

@@ -54,6 +54,7 @@ _GROUPS = {
         "strip_accents": _switch("BERT tokenizers: remove accents (default: when lowercasing)"),
         "keep_tokens": _text("TOKENS", "special tokens to keep whole in the text, such as '[URL],[USER]'"),
         "add_missing_tokens": _switch("add the tokens named below if the tokenizer lacks them"),
+        "fast_path": _switch("false tokenizes with the tokenizers library alone, which is slower"),
         **{
             f"{role}_token": _text("TOKEN", f"the {role} token, if the tokenizer doesn't name one")
             for role in ("mask", "pad", "cls", "sep")
@@ -72,6 +73,7 @@ _GROUPS = {
         "masked_lm_prob": _share("share of tokens to predict"),
         "mask_token_prob": _share("share of predictions that show the mask token"),
         "random_token_prob": _share("share of predictions that show a random token"),
+        "mask_weights": _text("FILE.json", 'how likely tokens are to be chosen: {"[URL]": 0, "insulin": 3}'),
         "max_predictions_per_seq": _count("the most predictions in a sequence (default: no limit)"),
         "validation_masked_lm_prob": _share("the rate for validation (default: --masked-lm-prob)"),
     },
@@ -101,7 +103,6 @@ _GROUPS = {
         "num_shards": _count("number of training shards, instead of --shard-tokens"),
     },
 }
-READING_OPTIONS = tuple(_GROUPS["input"])
 _DEFAULTS = {field.name: field.default for field in dataclasses.fields(Config)}
 # create_pretraining_data.py's flags. The rest of them are ours with underscores for dashes.
 _BERT_FLAGS = {

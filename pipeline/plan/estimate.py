@@ -11,11 +11,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from maskmill.pipeline.building import check_call
-from maskmill.pipeline.cli.options import BuildCall
-from maskmill.pipeline.cli.summary import counted, entry_line, human_bytes
+from maskmill.pipeline.console.summary import counted, entry_line, human_bytes
 from maskmill.pipeline.plan.corpus_sample import CorpusSample, filters_whole_documents, sample_corpus
 from maskmill.pipeline.plan.trial import Stored, Tokenized, store_sample, tokenize_sample
-from maskmill.pipeline.workers import usable_cores
+from maskmill.pipeline.runners.resources import usable_cores
 from maskmill.schemas import storage
 from maskmill.schemas.config import Config, makes_pairs
 from maskmill.schemas.errors import DataError
@@ -23,11 +22,11 @@ from maskmill.schemas.manifest import MANIFEST_NAME, SPLITS
 from maskmill.schemas.tally import sum_tallies
 from maskmill.transforms.read import review
 from maskmill.transforms.read.workload import Workload, plan_workload, stored_bytes
-from maskmill.transforms.shuffle.census import Census
 from maskmill.transforms.shuffle.layout import ShardPlan, plan_shards, stored_tokens
+from maskmill.transforms.tokenize.census import Census
 from maskmill.transforms.tokenize.encoding.engine import use_one_thread
+from maskmill.transforms.tokenize.losses import loss_warnings
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, load_tokenizer
-from maskmill.transforms.tokenize.tokenizer.losses import loss_warnings
 from maskmill.transforms.write.warnings import find_warnings
 
 # Costs that a trial run can't measure. docs/checking.md compares the estimates with real builds.
@@ -60,14 +59,22 @@ class Plan:
     warnings: list[str]
 
 
-def plan(call: BuildCall, *, has_beam_options: bool) -> Plan:
-    config, workers = call.config, call.workers or usable_cores()
-    check_call("." if call.output is None else call.output, call.workers)
-    if output := call.output and storage.absolute(call.output):
+def plan(
+    inputs: list[str],
+    output: str | None,
+    config: Config,
+    *,
+    workers: int | None,
+    overwrite: bool,
+    has_beam_options: bool,
+) -> Plan:
+    check_call("." if output is None else output, workers)
+    workers = workers or usable_cores()
+    if output := output and storage.absolute(output):
         storage.check_writable(output)
     use_one_thread()  # as a worker has
     started = time.process_time()
-    workload = plan_workload(call.inputs, config, exclude=output)
+    workload = plan_workload(inputs, config, exclude=output)
     tokenizer = load_tokenizer(config)
     start_seconds = _START_SECONDS + time.process_time() - started
     sample = sample_corpus([part for task in workload.tasks for part in task], config)
@@ -92,14 +99,14 @@ def plan(call: BuildCall, *, has_beam_options: bool) -> Plan:
 
     share = _busiest_share([stored_bytes(task) for task in workload.tasks], workers)
     if share > 1.5 / workers:  # a build shares a large compressed file among its workers, unlike the sample
-        workload = plan_workload(call.inputs, config, exclude=output, workers=workers)
+        workload = plan_workload(inputs, config, exclude=output, workers=workers)
         share = _busiest_share([stored_bytes(task) for task in workload.tasks], workers)
     seconds = start_seconds + tokenized.loading_seconds + tokenized.seconds_for(scale * share)
     seconds += share * (sample.reading_seconds + run_bytes / _DISK_BYTES_PER_SECOND)
     writers = _busiest_share([stored_tokens(shard.tokens, config, shard.split) for shard in shards], workers)
     seconds += writers * writing_seconds + totals["bytes"] / _DISK_BYTES_PER_SECOND
 
-    notes = [*tokenizer.notes, *tally.note_lines(), *filter(None, [call.preset_note])]
+    notes = [*tokenizer.notes, *tally.note_lines()]
     notes += _limits(sample, workload, config, workers, share, has_beam_options)
     if filters_whole_documents(config) and not sample.is_everything:
         kept = tokenized.census.tally.counts["in.documents"]
@@ -109,7 +116,7 @@ def plan(call: BuildCall, *, has_beam_options: bool) -> Plan:
     warnings += [*loss_warnings(counts, tokenizer), *find_warnings(counts, config)]
     warnings = sorted(set(warnings))  # as the build lists them
     if output:
-        warnings += _output_warnings(output, call.overwrite, totals["bytes"], temporary_bytes)
+        warnings += _output_warnings(output, overwrite, totals["bytes"], temporary_bytes)
     return Plan(
         config=config,
         files=workload.tally.counts["in.files"],

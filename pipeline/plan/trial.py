@@ -17,11 +17,11 @@ from maskmill.schemas.config import Config, makes_pairs
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.mask.masked_shard import masked_batches
 from maskmill.transforms.pack.assemble import assemble_rows
-from maskmill.transforms.shuffle.blocks import encode_block, key_range, merge_blocks
-from maskmill.transforms.shuffle.census import Census, sum_censuses
 from maskmill.transforms.shuffle.layout import ShardPlan
 from maskmill.transforms.shuffle.shuffled_shard import ShardInfo
 from maskmill.transforms.tokenize.batching import DocumentBatcher
+from maskmill.transforms.tokenize.blocks import encode_block, key_range, merge_blocks
+from maskmill.transforms.tokenize.census import Census, sum_censuses
 from maskmill.transforms.tokenize.encoding.cache import MAX_WORDS
 from maskmill.transforms.tokenize.encoding.encoder import Encoder
 from maskmill.transforms.tokenize.pieces import DocumentTokenizer

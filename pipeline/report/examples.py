@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from maskmill.pipeline.cli.summary import counted
+from maskmill.pipeline.console.summary import counted
 from maskmill.pipeline.report.token_text import TokenText
 from maskmill.pipeline.verify.batch import Batch
 from maskmill.pipeline.verify.dataset import Dataset

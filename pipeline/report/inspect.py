@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
-from maskmill.pipeline.cli.summary import summary_json, summary_lines
-from maskmill.pipeline.cli.terminal import printable
+from maskmill.pipeline.console.escaping import printable
+from maskmill.pipeline.console.summary import summary_json, summary_lines
 from maskmill.pipeline.report.examples import Example, Segment, example_json, example_title, passages
 from maskmill.pipeline.report.token_text import TokenText
 from maskmill.pipeline.verify.dataset import Dataset

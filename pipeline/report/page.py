@@ -4,8 +4,8 @@ import html
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from maskmill.pipeline.cli.summary import counted, human_bytes
-from maskmill.pipeline.cli.terminal import printable
+from maskmill.pipeline.console.escaping import printable
+from maskmill.pipeline.console.summary import counted, human_bytes
 from maskmill.pipeline.report.examples import Example, Segment, example_title, passages
 from maskmill.pipeline.report.histograms import Histograms
 from maskmill.pipeline.report.style import STYLE

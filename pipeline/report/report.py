@@ -4,7 +4,7 @@ import dataclasses
 import os
 from typing import Any
 
-from maskmill.pipeline.cli.summary import summary_json
+from maskmill.pipeline.console.summary import summary_json
 from maskmill.pipeline.report.examples import example_json, spread_examples
 from maskmill.pipeline.report.histograms import histograms
 from maskmill.pipeline.report.page import OPENING, render_page

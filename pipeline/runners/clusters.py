@@ -14,7 +14,7 @@ import grpc  # type: ignore[import-untyped]
 from apache_beam.options.pipeline_options import GoogleCloudOptions
 from apache_beam.runners.runner import PipelineResult, PipelineState
 
-from maskmill.pipeline.cli.progress import say
+from maskmill.pipeline.console.progress import say
 from maskmill.pipeline.runners.beam_options import (
     BeamOptions,
     Given,

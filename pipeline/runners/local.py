@@ -24,12 +24,12 @@ from apache_beam.options.pipeline_options import DirectOptions
 from apache_beam.runners.worker.statesampler import StateSampler
 from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
-from maskmill.pipeline.cli.progress import progress_bar, say
-from maskmill.pipeline.failures import RESUME
+from maskmill.pipeline.console.progress import progress_bar, say
 from maskmill.pipeline.runners.beam_options import BeamOptions, given_options, pipeline_options
 from maskmill.pipeline.runners.idle_workers import RunnerWithoutIdleWorkers
 from maskmill.pipeline.runners.job_failures import collected_errors, job_error
-from maskmill.pipeline.workers import usable_cores
+from maskmill.pipeline.runners.os_errors import RESUME
+from maskmill.pipeline.runners.resources import usable_cores
 from maskmill.schemas.errors import MaskmillError
 from maskmill.transforms.numeric.compiled import on_first_compile
 from maskmill.transforms.runtime.context import context_of

@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from maskmill.pipeline.cli.progress import progress_bar
-from maskmill.pipeline.cli.summary import counted, entry_line, human_bytes
-from maskmill.pipeline.cli.terminal import printable
+from maskmill.pipeline.console.escaping import printable
+from maskmill.pipeline.console.progress import progress_bar
+from maskmill.pipeline.console.summary import counted, entry_line, human_bytes
 from maskmill.pipeline.verify.batch import Batch
 from maskmill.pipeline.verify.dataset import END_OF_STREAM, Dataset, check_checksum
 from maskmill.pipeline.verify.document_checks import DocumentChecks

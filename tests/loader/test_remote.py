@@ -130,7 +130,7 @@ def test_a_break_does_not_wait_for_retries(s3_endpoint, s3_bucket, tmp_path, wir
         no_look_ahead.setattr(Epoch, "holding", lambda *_: Holding(reads_ahead=False))
         next(iter(Loader(s3_bucket, cache_dir=tmp_path, **options)))
     needed, start = wire.reads[-1][1], time.monotonic()
-    monkeypatch.setattr("maskmill.schemas.retrying._pause", lambda *_: paused.set() or 60)
+    monkeypatch.setattr("maskmill.schemas.storage.retrying._pause", lambda *_: paused.set() or 60)
     with failing(s3_endpoint, f"bytes=(?!0-|{needed}-)", 503):  # the record batch that is fetched ahead
         for _ in Loader(s3_bucket, cache_dir=tmp_path, **options):
             assert paused.wait(30)

@@ -82,7 +82,7 @@ def test_the_bytes_depend_only_on_the_documents_and_the_config(tmp_path, monkeyp
     write_jsonl(mixed / "x.jsonl", [f" {text}\n".replace("\n", "\r\n") for text in documents[:199:-1]])
     monkeypatch.setattr(workload, "_SMALLEST", 2000)
     others = [build_toy(tmp_path, mixed, workers=2, **options)]
-    monkeypatch.setattr(spill, "RUN_BYTES", 1)
+    monkeypatch.setattr("maskmill.transforms.tokenize.blocks.BLOCK_BYTES", 1)
     monkeypatch.setattr(assemble, "_TOKENS_AT_ONCE", 200)
     others.append(build_toy(tmp_path, mixed, **options))
     for other in others:

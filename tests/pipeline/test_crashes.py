@@ -20,9 +20,9 @@ from maskmill.pipeline.runners import local
 from maskmill.schemas import Config, DataError, MaskmillError, UsageError, read_manifest, storage
 from maskmill.schemas.manifest import stored_files
 from maskmill.transforms.read import workload
+from maskmill.transforms.runtime.destination import Destination
 from maskmill.transforms.tokenize.pieces import DocumentTokenizer
 from maskmill.transforms.write import writer
-from maskmill.transforms.write.destination import Destination
 from support import ROOT
 from support.building import COMMAND, files_in, run_command
 from support.toy import toy_documents, write_jsonl, write_tokenizer

@@ -19,11 +19,10 @@ from maskmill.transforms import Mask, Pack, ReadDocuments, Shuffle, Tokenize, Wr
 from maskmill.transforms import beam as released_names
 from maskmill.transforms.read import workload
 from maskmill.transforms.runtime.context import context_of
-from maskmill.transforms.shuffle import runs
+from maskmill.transforms.runtime.destination import Destination
 from maskmill.transforms.shuffle import transform as shuffle
 from maskmill.transforms.tokenize import batching
 from maskmill.transforms.write import transform as write
-from maskmill.transforms.write.destination import Destination
 from support import ROOT
 from support.building import build_toy, files_in
 from support.decoded import manifest_of, rows_of, shard_bytes
@@ -62,7 +61,7 @@ def test_the_runners_shuffle_gives_the_local_dataset(tmp_path, monkeypatch, conf
     monkeypatch.setattr(shuffle, "_ELEMENT_BYTES", 1000)
     monkeypatch.setattr(workload, "_SMALLEST", 4000)
     monkeypatch.setattr(batching, "_BATCH_BYTES", 1)
-    monkeypatch.setattr(runs, "RUN_BYTES", 5000)
+    monkeypatch.setattr("maskmill.transforms.tokenize.blocks.BLOCK_BYTES", 5000)
     config = Config(**vars(config) | {"objective": objective})
     counters = run(ReadDocuments(corpus, config), tmp_path / "out", config, as_on_a_cluster=True)
     assert shard_bytes(tmp_path / "out") == shard_bytes(local)

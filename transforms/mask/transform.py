@@ -4,14 +4,14 @@ import apache_beam as beam
 
 from maskmill.transforms.mask.masked_shard import MaskedShard, mask_shard
 from maskmill.transforms.pack.packed_shard import PackedShard
-from maskmill.transforms.runtime.elements import LazyCoder, Step
+from maskmill.transforms.runtime.elements import ConfiguredTransform, LazyCoder
 
 beam.coders.registry.register_coder(MaskedShard, LazyCoder)
 
 
 @beam.typehints.with_input_types(PackedShard)
 @beam.typehints.with_output_types(MaskedShard)
-class Mask(Step):
+class Mask(ConfiguredTransform):
     """`PCollection[PackedShard]` to `PCollection[MaskedShard]`: the same rows, with their masks."""
 
     def expand(self, shards: beam.PCollection[PackedShard]) -> beam.PCollection[MaskedShard]:

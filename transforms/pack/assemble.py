@@ -16,7 +16,8 @@ from maskmill.transforms.numeric.draws import ONE, below, draw, purpose_key
 from maskmill.transforms.pack import pairs
 from maskmill.transforms.pack.best_fit import arrange_rows
 from maskmill.transforms.pack.rows import Rows
-from maskmill.transforms.shuffle.blocks import (
+from maskmill.transforms.shuffle.layout import RANGE_TOKENS, TOKENS_PER_PIECE, ShardPlan
+from maskmill.transforms.tokenize.blocks import (
     SPLIT_KEYS,
     column,
     decode_block,
@@ -25,7 +26,6 @@ from maskmill.transforms.shuffle.blocks import (
     ragged_column,
     with_copies,
 )
-from maskmill.transforms.shuffle.layout import RANGE_TOKENS, TOKENS_PER_PIECE, ShardPlan
 from maskmill.transforms.tokenize.tokenizer.loading import Vocabulary
 
 #: Gives the merged pieces with keys from one number to another, both included.

@@ -9,7 +9,7 @@ from maskmill.schemas.config import Config
 from maskmill.transforms.numeric.arrays import Int64s, UInt64s, bounds_of
 from maskmill.transforms.numeric.compiled import helper, kernel
 from maskmill.transforms.numeric.draws import below, count_ones, draw, fraction
-from maskmill.transforms.shuffle.blocks import column, differs_from_previous, ragged_column
+from maskmill.transforms.tokenize.blocks import column, differs_from_previous, ragged_column
 
 # The columns of a table of pairs. Starts count tokens from the block's first.
 COPY, A_START, A_LENGTH, B_START, B_LENGTH, LABEL, TRUNCATED = range(7)

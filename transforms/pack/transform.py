@@ -3,7 +3,7 @@
 import apache_beam as beam
 
 from maskmill.transforms.pack.packed_shard import PackedShard, pack_shard
-from maskmill.transforms.runtime.elements import LazyCoder, Step
+from maskmill.transforms.runtime.elements import ConfiguredTransform, LazyCoder
 from maskmill.transforms.shuffle.shuffled_shard import ShuffledShard
 
 beam.coders.registry.register_coder(PackedShard, LazyCoder)
@@ -11,7 +11,7 @@ beam.coders.registry.register_coder(PackedShard, LazyCoder)
 
 @beam.typehints.with_input_types(ShuffledShard)
 @beam.typehints.with_output_types(PackedShard)
-class Pack(Step):
+class Pack(ConfiguredTransform):
     """`PCollection[ShuffledShard]` to `PCollection[PackedShard]`: the rows of each shard, packed or paired."""
 
     def expand(self, shards: beam.PCollection[ShuffledShard]) -> beam.PCollection[PackedShard]:

@@ -9,7 +9,13 @@ import apache_beam as beam
 from maskmill.schemas.config import Config, keyword_errors
 from maskmill.schemas.tally import Tally, sum_tallies
 from maskmill.transforms.read import FileSlice, read_slice
-from maskmill.transforms.read.workload import CLUSTER_WORKERS, input_list, plan_workload, stored_bytes
+from maskmill.transforms.read.workload import (
+    CLUSTER_WORKERS,
+    Workload,
+    input_list,
+    plan_workload,
+    stored_bytes,
+)
 from maskmill.transforms.runtime.context import context_of
 from maskmill.transforms.runtime.elements import count
 from maskmill.transforms.runtime.monitor import Monitor
@@ -50,7 +56,7 @@ class ReadDocuments(beam.PTransform):  # type: ignore[misc]
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection[Documents]:
         context = context_of(begin.pipeline)
         workers = context.local_workers if context.local_folder else CLUSTER_WORKERS
-        workload = context.workload or plan_workload(self._inputs, self._config, workers=workers)
+        workload = context.prepared(Workload) or plan_workload(self._inputs, self._config, workers=workers)
         # The DirectRunner deals tasks out in turn, so sorting them gives each worker a similar share.
         by_size = sorted(workload.tasks, key=stored_bytes, reverse=True)
         tasks = [_Task(workload.name_of(task), task, Tally()) for task in by_size]

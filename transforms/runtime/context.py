@@ -7,18 +7,15 @@ import shutil
 import uuid
 import weakref
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from apache_beam.options.pipeline_options import DirectOptions
 
 from maskmill.schemas.config import Config
-from maskmill.transforms.read.workload import Workload
 from maskmill.transforms.runtime.monitor import Monitor
-from maskmill.transforms.shuffle.runs import Spill
-from maskmill.transforms.tokenize.filters import Exclusions
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, load_tokenizer
-from maskmill.transforms.write.destination import Destination
 
+_Value = TypeVar("_Value")
 _LOCAL_RUNNERS = {"FnApiRunner", "SwitchingDirectRunner", "BundleBasedDirectRunner"}
 
 
@@ -41,17 +38,20 @@ class Context:
     local_folder: str | None
     local_workers: int
     monitor: Monitor = dataclasses.field(default_factory=Monitor)
-    tokenizer: Tokenizer | None = None
-    exclusions: Exclusions | None = None
-    destination: Destination | None = None
-    #: The input that is still to be read, and the output of the tasks that an earlier run finished.
-    workload: Workload | None = None
-    finished: list[Spill] = dataclasses.field(default_factory=list)
     #: Where the local shuffle keeps its files for a rerun.
     runs_folder: str | None = None
 
+    _prepared: dict[type, Any] = dataclasses.field(default_factory=dict)
+
+    def prepare(self, *values: object) -> None:
+        """Hands the steps what they would otherwise make themselves, such as the `Tokenizer` and the `Workload`."""
+        self._prepared |= {type(value): value for value in values}
+
+    def prepared(self, kind: type[_Value]) -> _Value | None:
+        return self._prepared.get(kind)
+
     def tokenizer_for(self, config: Config) -> Tokenizer:
-        return self.tokenizer or load_tokenizer(config)
+        return self.prepared(Tokenizer) or load_tokenizer(config)
 
 
 _CONTEXTS: weakref.WeakKeyDictionary[Any, Context] = weakref.WeakKeyDictionary()

@@ -9,7 +9,7 @@ from maskmill.schemas.config import Config
 from maskmill.schemas.tally import Tally
 
 
-class Step(beam.PTransform):  # type: ignore[misc]
+class ConfiguredTransform(beam.PTransform):  # type: ignore[misc]
     def __init__(self, config: Config) -> None:
         super().__init__()
         self._config = config

@@ -4,12 +4,11 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
-from maskmill.schemas.config import MASKING_OPTIONS, Config, makes_pairs
+from maskmill.schemas.config import MASKING_OPTIONS, READING_OPTIONS, Config, makes_pairs
 from maskmill.schemas.errors import UsageError
 
-_READING = ("format", "text_field", "encoding", "documents", "document_separator", "header", "csv_escape")
 _OWN = {
-    "ReadDocuments": (*_READING, "on_bad_record", "where"),
+    "ReadDocuments": (*READING_OPTIONS, "where"),
     "Shuffle": ("shard_tokens", "num_shards"),
     "Pack": ("packing", "short_seq_prob", "dedup"),
     "Mask": MASKING_OPTIONS,

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from maskmill.schemas.config import Config, dupes_of, makes_pairs
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.manifest import SPLITS
-from maskmill.transforms.shuffle.blocks import SPLIT_KEYS, column, decode_block, key_range
-from maskmill.transforms.shuffle.census import RESERVE_DOCUMENTS, Census
+from maskmill.transforms.tokenize.blocks import SPLIT_KEYS, column, decode_block, key_range
+from maskmill.transforms.tokenize.census import RESERVE_DOCUMENTS, Census
 
 #: About the most that is packed or paired at once. A heavier shard is made from several ranges.
 RANGE_TOKENS = 22_000_000

@@ -14,11 +14,9 @@ import pyarrow as pa
 import xxhash
 
 from maskmill.schemas import storage
-from maskmill.transforms.shuffle.blocks import BlockMerger, decode_block, encode_block, key_range
-from maskmill.transforms.shuffle.census import Census, sum_censuses
+from maskmill.transforms.tokenize.blocks import BlockMerger, decode_block, encode_block, key_range
+from maskmill.transforms.tokenize.census import Census, sum_censuses
 
-#: How much a worker gathers before it sorts and passes it on.
-RUN_BYTES = 24 * 2**20
 _FEW = 8  # with no more ranges than this, a copy costs more than it saves
 _NARROWING = 16
 
@@ -100,7 +98,7 @@ class TemporaryRuns(Runs):
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         for block in blocks:
             merger.add(block)
-            if merger.bytes >= RUN_BYTES:
+            if merger.is_full:
                 self.paths += write_run(merger.finish(), folder)
         self.paths += write_run(merger.finish(), folder)
 

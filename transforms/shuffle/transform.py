@@ -15,23 +15,23 @@ from maskmill.schemas.config import Config, keyword_errors
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read import review
 from maskmill.transforms.runtime.context import Context, context_of
-from maskmill.transforms.runtime.elements import LazyCoder, Step
+from maskmill.transforms.runtime.destination import Destination, name_for
+from maskmill.transforms.runtime.elements import ConfiguredTransform, LazyCoder
 from maskmill.transforms.runtime.monitor import Monitor
 from maskmill.transforms.runtime.options import after_step
-from maskmill.transforms.shuffle.blocks import (
+from maskmill.transforms.shuffle.layout import ShardPlan, plan_shards, stored_tokens
+from maskmill.transforms.shuffle.runs import NarrowedRuns, Runs, Spill, TemporaryRuns, sum_spills, write_run
+from maskmill.transforms.shuffle.shuffled_shard import ShardInfo, ShuffledShard
+from maskmill.transforms.tokenize.blocks import (
     bytes_before,
     column,
     decode_block,
     differs_from_previous,
     encode_block,
 )
-from maskmill.transforms.shuffle.census import sum_censuses
-from maskmill.transforms.shuffle.layout import ShardPlan, plan_shards, stored_tokens
-from maskmill.transforms.shuffle.runs import NarrowedRuns, Runs, Spill, TemporaryRuns, sum_spills, write_run
-from maskmill.transforms.shuffle.shuffled_shard import ShardInfo, ShuffledShard
+from maskmill.transforms.tokenize.census import sum_censuses
 from maskmill.transforms.tokenize.tokenizer.loading import Vocabulary
 from maskmill.transforms.tokenize.transform import TokenBlock
-from maskmill.transforms.write.destination import name_for
 
 # Beyond this many shards, neighbours share a key of the shuffle, so that elements stay some kB large.
 _GROUPS_WANTED = 2048
@@ -53,15 +53,15 @@ class _Layout:
 
 @beam.typehints.with_input_types(TokenBlock)
 @beam.typehints.with_output_types(ShuffledShard)
-class Shuffle(Step):
+class Shuffle(ConfiguredTransform):
     """`PCollection[TokenBlock]` to `PCollection[ShuffledShard]`: each shard is a random sample of the corpus."""
 
     @keyword_errors()
     def expand(self, blocks: beam.PCollection[TokenBlock]) -> beam.PCollection[ShuffledShard]:
         config, context = self._config, context_of(blocks.pipeline)
         spills = blocks | "Spill" >> beam.ParDo(_SpillFn(config, context))
-        if context.finished:
-            kept = blocks.pipeline | "Kept" >> beam.Create(context.finished, reshuffle=False)
+        if finished := context.prepared(Spill):  # what an earlier run tokenized
+            kept = blocks.pipeline | "Kept" >> beam.Create([finished], reshuffle=False)
             spills = (spills, kept) | "Old and new" >> beam.Flatten()
         workers = context.local_workers
         local_groups = (
@@ -92,7 +92,7 @@ class _SpillFn(beam.DoFn):  # type: ignore[misc]
         super().__init__()
         self._config, self._monitor = config, context.monitor
         self._folder = context.runs_folder or context.local_folder
-        self._destination = context.destination if context.runs_folder else None
+        self._destination = context.prepared(Destination) if context.runs_folder else None
         self._task: list[Spill] = []
 
     def process(self, block: TokenBlock) -> Iterator[Spill]:

@@ -20,7 +20,7 @@ from maskmill.transforms.numeric.arrays import (
     sum_within,
 )
 from maskmill.transforms.numeric.draws import ONE, draw, purpose_key
-from maskmill.transforms.shuffle.blocks import (
+from maskmill.transforms.tokenize.blocks import (
     VALIDATION_BIT,
     column,
     differs_from_previous,
@@ -28,13 +28,13 @@ from maskmill.transforms.shuffle.blocks import (
     ragged,
     ragged_column,
 )
-from maskmill.transforms.shuffle.census import RESERVE_DOCUMENTS, Census, choose_reserve
+from maskmill.transforms.tokenize.census import RESERVE_DOCUMENTS, Census, choose_reserve
 from maskmill.transforms.tokenize.encoding.encoder import Encoder
 from maskmill.transforms.tokenize.filters import Exclusions, has_wanted_length, load_exclusions
+from maskmill.transforms.tokenize.losses import LossCounter
 from maskmill.transforms.tokenize.sentences import piece_texts, split_sentences
 from maskmill.transforms.tokenize.sequences import cut_sequences
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
-from maskmill.transforms.tokenize.tokenizer.losses import LossCounter
 
 _SAMPLE_CHARACTERS = 100
 

@@ -13,13 +13,12 @@ from maskmill.schemas.tally import Tally
 from maskmill.transforms.read import normalise
 from maskmill.transforms.read.transform import Documents
 from maskmill.transforms.runtime.context import Context, Parcel, context_of
-from maskmill.transforms.runtime.elements import LazyCoder, Step, count
-from maskmill.transforms.shuffle import runs
-from maskmill.transforms.shuffle.blocks import BlockMerger
-from maskmill.transforms.shuffle.census import Census, sum_censuses
+from maskmill.transforms.runtime.elements import ConfiguredTransform, LazyCoder, count
 from maskmill.transforms.tokenize.batching import DocumentBatcher
+from maskmill.transforms.tokenize.blocks import BlockMerger
+from maskmill.transforms.tokenize.census import Census, sum_censuses
 from maskmill.transforms.tokenize.encoding.engine import use_one_thread
-from maskmill.transforms.tokenize.filters import load_exclusions
+from maskmill.transforms.tokenize.filters import Exclusions, load_exclusions
 from maskmill.transforms.tokenize.pieces import DocumentTokenizer
 
 
@@ -37,7 +36,7 @@ beam.coders.registry.register_coder(TokenBlock, LazyCoder)
 
 
 @beam.typehints.with_output_types(TokenBlock)
-class Tokenize(Step):
+class Tokenize(ConfiguredTransform):
     """`PCollection[str]`, one document an element, or `PCollection[Documents]`, to `PCollection[TokenBlock]`.
 
     The tokenizer is loaded here, where the pipeline is built, and travels to the workers with it.
@@ -56,7 +55,11 @@ class _TokenizeFn(beam.DoFn):  # type: ignore[misc]
     def __init__(self, config: Config, context: Context) -> None:
         super().__init__()
         self._config, self._monitor, self._is_local = config, context.monitor, bool(context.local_folder)
-        loaded = context.tokenizer_for(config), config, context.exclusions or load_exclusions(config)
+        loaded = (
+            context.tokenizer_for(config),
+            config,
+            context.prepared(Exclusions) or load_exclusions(config),
+        )
         self._arguments = Parcel(loaded, context.local_folder)
         self._loaded: DocumentTokenizer | None = None
 
@@ -84,7 +87,7 @@ class _TokenizeFn(beam.DoFn):  # type: ignore[misc]
         self._tokenize(self._batcher.add(documents, plain=plain))
         if ended_task:  # a block holds the text of one task only, so that a rerun can keep it
             self._tokenize(self._batcher.finish())
-        if ended_task or self._merger.bytes >= runs.RUN_BYTES:
+        if ended_task or self._merger.is_full:
             yield self._take_block(ended_task)
 
     def finish_bundle(self) -> Iterator[Any]:

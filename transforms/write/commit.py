@@ -24,9 +24,9 @@ from maskmill.schemas.manifest import (
     stored_files,
 )
 from maskmill.schemas.tally import Tally, sum_tallies
+from maskmill.transforms.runtime.destination import Destination, name_for
+from maskmill.transforms.tokenize.losses import loss_warnings
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, Vocabulary
-from maskmill.transforms.tokenize.tokenizer.losses import loss_warnings
-from maskmill.transforms.write.destination import Destination, name_for
 from maskmill.transforms.write.warnings import find_warnings
 from maskmill.transforms.write.writer import Written
 

@@ -12,18 +12,18 @@ from maskmill.transforms.mask.masked_shard import MaskedShard
 from maskmill.transforms.mask.transform import Mask
 from maskmill.transforms.pack.transform import Pack
 from maskmill.transforms.runtime.context import Parcel, context_of
-from maskmill.transforms.runtime.elements import Step, count
+from maskmill.transforms.runtime.destination import Destination, recipe_of
+from maskmill.transforms.runtime.elements import ConfiguredTransform, count
 from maskmill.transforms.runtime.monitor import Monitor
 from maskmill.transforms.runtime.options import check_same
 from maskmill.transforms.shuffle.transform import Shuffle
 from maskmill.transforms.tokenize.transform import TokenBlock
 from maskmill.transforms.write.commit import commit
-from maskmill.transforms.write.destination import Destination, recipe_of
 from maskmill.transforms.write.writer import Written, write_shard
 
 
 @beam.typehints.with_input_types(MaskedShard)
-class Write(Step):
+class Write(ConfiguredTransform):
     """`PCollection[MaskedShard]` to a dataset in `output`. Gives a `PCollection` of its one `Manifest`.
 
     `config` goes into the manifest, so it must match the earlier steps. Every worker must reach `output`.
@@ -37,7 +37,7 @@ class Write(Step):
     def expand(self, shards: beam.PCollection[MaskedShard]) -> beam.PCollection[Manifest]:
         config, context = self._config, context_of(shards.pipeline)
         tokenizer = context.tokenizer_for(config)
-        destination = context.destination or Destination(
+        destination = context.prepared(Destination) or Destination(
             folder=self._folder, overwrite=self._overwrite, recipe=recipe_of(config, tokenizer)
         )
         destination.check_is_free()

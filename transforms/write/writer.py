@@ -9,8 +9,8 @@ from maskmill.schemas import storage
 from maskmill.schemas.manifest import Shard, StoredFile
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.mask.masked_shard import MaskedBatch, MaskedShard, masked_batches
+from maskmill.transforms.runtime.destination import Destination, name_for
 from maskmill.transforms.runtime.monitor import Monitor
-from maskmill.transforms.write.destination import Destination, name_for
 from maskmill.transforms.write.shard_file import write_shard_file
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from maskmill.transforms.shuffle import runs
-from maskmill.transforms.shuffle.blocks import SCHEMA, make_block, merge_blocks
+from maskmill.transforms.tokenize.blocks import SCHEMA, make_block, merge_blocks
 
 KEYS = 100_000
 

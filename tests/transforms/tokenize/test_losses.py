@@ -4,7 +4,7 @@ import pytest
 
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.tokenize.encoding.encoder import Encoder
-from maskmill.transforms.tokenize.tokenizer.losses import LossCounter, loss_warnings
+from maskmill.transforms.tokenize.losses import LossCounter, loss_warnings
 from support.tokenizer_folders import load, tokens_of, word_pieces, write_folder
 from support.toy import FAMILIES, added, toy_definition, toy_documents, write_tokenizer
 

@@ -9,12 +9,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from maskmill.loader.steps import step_rows
-from maskmill.pipeline.cli.options import READING_OPTIONS
-from maskmill.pipeline.cli.summary import counted
-from maskmill.pipeline.cli.terminal import printable
+from maskmill.pipeline.console.escaping import printable
+from maskmill.pipeline.console.summary import counted
 from maskmill.pipeline.report.token_text import TokenText
 from maskmill.pipeline.verify.dataset import Dataset
-from maskmill.schemas.config import Config
+from maskmill.schemas.config import READING_OPTIONS, Config
 from maskmill.schemas.document_ids import read_document_ids
 from maskmill.schemas.errors import DataError, MaskmillError, UsageError
 from maskmill.schemas.manifest import Manifest
@@ -76,7 +75,7 @@ def locate(
     sequences: list[TracedSequence], corpus: Sequence[str], changes: Mapping[str, Any], workers: int
 ) -> list[str]:
     """Fills in each sequence's file and line, and returns warnings. `changes` replace the build's input options."""
-    from maskmill.pipeline.report.corpus_search import search_corpus
+    from maskmill.pipeline.trace.corpus_search import search_corpus
 
     # The corpus is read once for each different set of input options among a mixture's sources.
     by_options: dict[tuple[Any, ...], list[TracedSequence]] = {}

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TextIO, cast
 
-from maskmill.pipeline.cli.terminal import printable
+from maskmill.pipeline.console.escaping import printable
 
 
 class _StandardError:

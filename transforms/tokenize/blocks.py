@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from maskmill.transforms.numeric.arrays import Bools, Int64s, bounds_of
 
+#: How much a worker gathers before it sorts and passes it on.
+BLOCK_BYTES = 24 * 2**20
 VALIDATION_BIT = 2**63
 #: Each split's first and last key.
 SPLIT_KEYS = {"train": (0, VALIDATION_BIT - 1), "validation": (VALIDATION_BIT, 2**64 - 1)}
@@ -124,6 +126,10 @@ class BlockMerger:
         self._blocks: list[pa.RecordBatch] = []
         self._merge_at = self._merge_bytes = merge_bytes
         self.bytes = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self.bytes >= BLOCK_BYTES
 
     def add(self, block: pa.RecordBatch) -> None:
         self._blocks.append(block)

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from maskmill.transforms.shuffle.blocks import SCHEMA, make_block, merge_blocks
+from maskmill.transforms.tokenize.blocks import SCHEMA, make_block, merge_blocks
 
 
 @pytest.mark.parametrize("identities_per_key", [1, 3])

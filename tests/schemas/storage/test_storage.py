@@ -197,7 +197,7 @@ def test_a_failed_listing_does_not_hide_a_gcs_folder(gcs_endpoint, gcs_bucket):
 
 
 def test_an_outage_is_not_blamed_on_access_or_on_the_file(endpoint, bucket, monkeypatch):
-    monkeypatch.setattr("maskmill.schemas.retrying._PAUSES", (0,))
+    monkeypatch.setattr("maskmill.schemas.storage.retrying._PAUSES", (0,))
     storage.write_bytes(f"{bucket}/data.parquet", WRITERS["parquet"](LINES * 20, row_group_size=50_000))
     with failing(endpoint, r"bytes=[1-9]", 503), pytest.raises(MaskmillError) as caught:
         read(f"{bucket}/data.parquet")
@@ -207,7 +207,7 @@ def test_an_outage_is_not_blamed_on_access_or_on_the_file(endpoint, bucket, monk
 
 
 def test_a_failed_upload_publishes_nothing(endpoint, bucket, monkeypatch):
-    monkeypatch.setattr("maskmill.schemas.retrying._PAUSES", (0,))
+    monkeypatch.setattr("maskmill.schemas.storage.retrying._PAUSES", (0,))
     storage.write_bytes(f"{bucket}/a", b"old")
     with failing(endpoint, "partNumber=1|upload_id", 500), pytest.raises(MaskmillError, match="unavailable"):
         storage.write_bytes(f"{bucket}/a", NOISE * 20)
@@ -230,7 +230,9 @@ def test_a_refused_gcs_download_gives_its_reason(gcs_endpoint, gcs_bucket):
 
 def test_a_store_that_has_never_answered_fails_soon(monkeypatch):
     pauses = []
-    monkeypatch.setattr("maskmill.schemas.retrying._pause", lambda attempts, _: pauses.append(attempts) or 0)
+    monkeypatch.setattr(
+        "maskmill.schemas.storage.retrying._pause", lambda attempts, _: pauses.append(attempts) or 0
+    )
     with pytest.raises(OSError, match="NETWORK_CONNECTION"):
         storage.stat("s3://nobody-listens/a")  # at the closed port of conftest.py
     assert pauses == [1, 2, 3]
@@ -238,7 +240,7 @@ def test_a_store_that_has_never_answered_fails_soon(monkeypatch):
 
 @pytest.mark.usefixtures("stand_ins")
 def test_a_stop_ends_the_wait_to_retry(s3_endpoint, s3_bucket):
-    from maskmill.schemas.retrying import retries_until
+    from maskmill.schemas.storage.retrying import retries_until
 
     stop = threading.Event()
     stop.set()

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from maskmill.schemas.errors import UsageError
-from maskmill.schemas.retrying import BusyError
+from maskmill.schemas.storage.retrying import BusyError
 
 _URL = re.compile(r"hf://datasets/[\w.-]+/[\w.-]+(@[^/*?\[]+)?(/.*)?")
 _AT_A_COMMIT = re.compile(r"datasets/[^/]+/[^/]+@[0-9a-f]{40}/")

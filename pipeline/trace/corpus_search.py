@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from maskmill.pipeline.cli.progress import progress_bar
+from maskmill.pipeline.console.progress import progress_bar
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError, MaskmillError
 from maskmill.transforms.read import FileSlice, Place, read_with_places

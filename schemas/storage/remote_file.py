@@ -10,9 +10,9 @@ from typing import TypeVar
 import pyarrow as pa
 from pyarrow import fs
 
-from maskmill.schemas import clients
 from maskmill.schemas.errors import DataError
-from maskmill.schemas.retrying import retried
+from maskmill.schemas.storage import clients
+from maskmill.schemas.storage.retrying import retried
 
 _SKIPPED_BYTES = 8 << 20
 _Result = TypeVar("_Result")

@@ -4,7 +4,7 @@ import dataclasses
 from collections import Counter
 from typing import Any
 
-from maskmill.pipeline.cli.terminal import printable
+from maskmill.pipeline.console.escaping import printable
 from maskmill.schemas.config import dupes_of, makes_pairs
 from maskmill.schemas.manifest import SPLITS, Manifest, shards_of
 

@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 
 from pyarrow import fs
 
-from maskmill.schemas import hub
 from maskmill.schemas.errors import UsageError
-from maskmill.schemas.retrying import BusyError
+from maskmill.schemas.storage import hub
+from maskmill.schemas.storage.retrying import BusyError
 
 # The clients retry only briefly, and `retrying` does the waiting. For S3 that still saves a long upload or
 # listing from one failed request. AWS's "standard" strategy has a quota of retries that PyArrow never refills.

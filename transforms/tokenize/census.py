@@ -10,7 +10,7 @@ import pyarrow as pa
 from maskmill.schemas.config import Config
 from maskmill.schemas.tally import Tally, sum_tallies
 from maskmill.transforms.runtime.options import check_same, own_options
-from maskmill.transforms.shuffle.blocks import (
+from maskmill.transforms.tokenize.blocks import (
     SPLIT_KEYS,
     column,
     decode_block,

@@ -14,9 +14,9 @@ from typing import TypeVar
 import pyarrow as pa
 from pyarrow import fs
 
-from maskmill.schemas import clients
 from maskmill.schemas.errors import DataError, UsageError
-from maskmill.schemas.remote_file import RemoteFile, request
+from maskmill.schemas.storage import clients
+from maskmill.schemas.storage.remote_file import RemoteFile, request
 
 _Result = TypeVar("_Result")
 

@@ -1,0 +1,1 @@
+"""What the commands print: progress, summaries, and text made safe for a terminal."""

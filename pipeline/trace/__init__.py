@@ -1,0 +1,1 @@
+"""`trace`: from a training step to its documents, and to their files and lines."""
