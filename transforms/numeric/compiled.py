@@ -8,13 +8,12 @@ import numba
 import numpy as np
 from llvmlite import ir  # type: ignore[import-untyped]
 from numba.core import cgutils, event
-from numba.core.caching import FunctionCache
 from numba.extending import intrinsic, register_jitable
+
+from maskmill.transforms.numeric.numba_internals import cached_kernel
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-# Numba would also compile an entry point for C callers, which we don't have.
-_OPTIONS = {"nogil": True, "no_cfunc_wrapper": True}
 #: In a kernel, widens an array element for arithmetic. Numba would make a float of a signed and an unsigned one.
 signed = cast(Callable[[Any], int], np.int64)
 
@@ -22,27 +21,23 @@ signed = cast(Callable[[Any], int], np.int64)
 def kernel(function: _Function) -> _Function:
     """A function that Python calls and that runs compiled, without the GIL.
 
-    Give a kernel the same types on every call: contiguous arrays of one dtype, always or never writable. Numba's
-    disk cache can mix up two variants that two processes compile at the same moment. It also notices changes to
-    a kernel's own file only, so delete the `__pycache__` folders after changing a helper elsewhere.
+    Give a kernel the same types on every call: contiguous arrays of one dtype, always or never writable. Each
+    other set of types is compiled anew.
     """
-    return _compiled(function)
+    return cast(_Function, cached_kernel(function, allocates=True))
 
 
 def lean_kernel(function: _Function) -> _Function:
     """A kernel that allocates nothing: it fills arrays that the caller passes, and returns numbers at most.
 
-    Prefer it. Numba compiles `np.empty`, `sum` and the like anew for each dtype, which takes longer than the loop.
+    Prefer it: it compiles sooner, and a process that loads only such kernels stays smaller.
     """
-    compiled: Any = _compiled(function, _nrt=False)
-    if compiled.stats.cache_path:
-        compiled._cache = _LeanCache(function)
-    return cast(_Function, compiled)
+    return cast(_Function, cached_kernel(function, allocates=False))
 
 
 def helper(function: _Function) -> _Function:
     """A function that is compiled into the kernels that call it, and stays plain Python elsewhere."""
-    return cast(_Function, register_jitable(no_cfunc_wrapper=True, no_cpython_wrapper=True)(function))
+    return cast(_Function, register_jitable(function))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -91,28 +86,3 @@ class _FirstCompile(event.Listener):  # type: ignore[misc]
 
     def on_end(self, ended: Any) -> None:
         pass
-
-
-class _LeanCache(FunctionCache):  # type: ignore[misc]
-    """Numba would first import all that it can compile, a quarter of a second's work. A lean kernel needs none."""
-
-    def load_overload(self, signature: Any, target: Any) -> Any:
-        return super().load_overload(signature, _NeverRefreshed(target))
-
-
-class _NeverRefreshed:
-    def __init__(self, target: Any) -> None:
-        self._target = target
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._target, name)
-
-    def refresh(self) -> None:
-        pass
-
-
-def _compiled(function: _Function, **options: bool) -> _Function:
-    try:
-        return cast(_Function, numba.njit(cache=True, **_OPTIONS, **options)(function))
-    except RuntimeError:  # nowhere to write the cache
-        return cast(_Function, numba.njit(**_OPTIONS, **options)(function))
