@@ -24,7 +24,7 @@ from unittest import mock
 import psutil
 
 from maskmill.loader import Loader, MixtureLoader
-from maskmill.loader.split import StoredSplit
+from maskmill.loader.reading.split import StoredSplit
 from maskmill.schemas import Mixture, Phase, read_manifest
 from maskmill.schemas.manifest import encode_manifest
 

@@ -1,17 +1,18 @@
 """Training batches from maskmill's shards (docs/loader.md): a NumPy core, and a torch layer loaded on use."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
-from maskmill.loader.arguments import torch_layer
 from maskmill.loader.loader import Loader
 from maskmill.loader.mixture_loader import MixtureLoader
+from maskmill.loader.options import require_torch
 
 if TYPE_CHECKING:
-    from maskmill.loader.attention import attention_mask, block_mask, cu_seq_lens, predicted_positions
     from maskmill.loader.collator import Collator
     from maskmill.loader.dataset import MixtureDataset, ShardDataset
     from maskmill.loader.masking import mask_tokens
     from maskmill.loader.model_check import check_model
+    from maskmill.loader.models.attention import attention_mask, block_mask, cu_seq_lens, predicted_positions
 
 _MODULE_OF = {
     "Collator": "collator",
@@ -38,4 +39,5 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(torch_layer(_MODULE_OF.get(name, "attention")), name)
+    require_torch()
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF.get(name, 'models.attention')}"), name)

@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from maskmill.loader.arguments import excluded_ids, whole_number
-from maskmill.loader.collate import collate
+from maskmill.loader.batching.drawing import Drawer
+from maskmill.loader.batching.padding import collate
 from maskmill.loader.dataset import Origin
-from maskmill.loader.drawing import Drawer
-from maskmill.loader.form import Batch, form_for
-from maskmill.loader.order import draws, key_of
-from maskmill.loader.remote import fetch_manifest
-from maskmill.loader.row_views import Example, example_bounds
-from maskmill.loader.sources import open_mixture
+from maskmill.loader.mixture.sources import open_mixture
+from maskmill.loader.models.form import Batch, form_for
+from maskmill.loader.options import excluded_ids
+from maskmill.loader.order.shuffling import draws, key_of
+from maskmill.loader.reading.remote import fetch_manifest
+from maskmill.loader.reading.row_views import Example, example_bounds
 from maskmill.schemas import storage
+from maskmill.schemas.arguments import mask_rate, whole_number
 from maskmill.schemas.config import makes_pairs, packs_rows
 from maskmill.schemas.errors import UsageError
-from maskmill.schemas.mixture import Mixture, is_mixture, mask_rate
+from maskmill.schemas.mixture import Mixture, is_mixture
 
 
 class Collator:

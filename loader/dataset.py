@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import Dataset
 
-from maskmill.loader.arguments import whole_number
-from maskmill.loader.cache import DEFAULT_CACHE_BYTES
-from maskmill.loader.drawing import MaskRule, rule_of
-from maskmill.loader.order import Integers, key_of, record_batches
-from maskmill.loader.phases import PhaseOrder, phase_orders
-from maskmill.loader.row_views import Example, RowViews
-from maskmill.loader.sources import open_mixture
-from maskmill.loader.split import StoredSplit
-from maskmill.loader.vocabulary import vocabulary_hash
+from maskmill.loader.batching.drawing import MaskRule, rule_of
+from maskmill.loader.mixture.phases import PhaseOrder, phase_orders
+from maskmill.loader.mixture.sources import open_mixture
+from maskmill.loader.order.shuffling import key_of, record_batches
+from maskmill.loader.reading.cache import DEFAULT_CACHE_BYTES
+from maskmill.loader.reading.row_views import Example, Integers, RowViews
+from maskmill.loader.reading.split import StoredSplit
+from maskmill.loader.reading.vocabulary import vocabulary_hash
+from maskmill.schemas.arguments import whole_number
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import Manifest
 from maskmill.schemas.mixture import Mixture

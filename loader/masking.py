@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from maskmill.loader.arguments import whole_number
-from maskmill.loader.row_views import NO_LABEL
+from maskmill.loader.reading.row_views import NO_LABEL
+from maskmill.schemas.arguments import whole_number
 from maskmill.schemas.errors import UsageError
 
 

@@ -6,15 +6,15 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from maskmill.loader.arguments import whole_number
-from maskmill.loader.cache import DEFAULT_CACHE_BYTES
-from maskmill.loader.form import Batch
-from maskmill.loader.mixture_state import mixture_state, position_in_mixture
-from maskmill.loader.order import key_of
-from maskmill.loader.phases import phase_orders
-from maskmill.loader.schedule import Step
-from maskmill.loader.sources import PlannedPhase, open_mixture
+from maskmill.loader.mixture.phases import phase_orders
+from maskmill.loader.mixture.sources import PlannedPhase, open_mixture
+from maskmill.loader.mixture.state import mixture_state, position_in_mixture
+from maskmill.loader.models.form import Batch
+from maskmill.loader.order.schedule import Step
+from maskmill.loader.order.shuffling import key_of
+from maskmill.loader.reading.cache import DEFAULT_CACHE_BYTES
 from maskmill.loader.stream import Stream
+from maskmill.schemas.arguments import whole_number
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import Manifest
 from maskmill.schemas.mixture import Mixture

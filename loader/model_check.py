@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from maskmill.loader.form import Form, form_for
-from maskmill.loader.models import UNPACKED_REMEDY, model_for
-from maskmill.loader.remote import fetch_manifest
-from maskmill.loader.row_views import Array
+from maskmill.loader.models.families import UNPACKED_REMEDY, model_for
+from maskmill.loader.models.form import Form, form_for
+from maskmill.loader.reading.remote import fetch_manifest
+from maskmill.loader.reading.row_views import Array
 from maskmill.schemas import storage
 from maskmill.schemas.config import packs_rows
 from maskmill.schemas.errors import UsageError

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from maskmill.loader.arguments import excluded_ids, rank_and_world_size, torch_layer
-from maskmill.loader.collate import collate
-from maskmill.loader.drawing import Drawer, rule_of
-from maskmill.loader.form import Batch, form_for
-from maskmill.loader.order import draws
-from maskmill.loader.reader import Reader
-from maskmill.loader.row_views import Array, Columns
-from maskmill.loader.schedule import Schedule, Step
-from maskmill.loader.split import StoredSplit
+from maskmill.loader.batching.drawing import Drawer, rule_of
+from maskmill.loader.batching.padding import collate
+from maskmill.loader.batching.prefetch import Reader
+from maskmill.loader.models.form import Batch, form_for
+from maskmill.loader.options import excluded_ids, rank_and_world_size, require_torch
+from maskmill.loader.order.schedule import Schedule, Step
+from maskmill.loader.order.shuffling import draws
+from maskmill.loader.reading.row_views import Array, Columns
+from maskmill.loader.reading.split import StoredSplit
+from maskmill.schemas.arguments import mask_rate
 from maskmill.schemas.errors import UsageError
-from maskmill.schemas.mixture import mask_rate
 
 _USE_A_DATASET = "for DataLoader workers, use ShardDataset or MixtureDataset with a Collator"
 
@@ -45,7 +45,12 @@ class Stream:
             raise UsageError(f"framework can't be {framework!r}; give 'torch' or 'numpy'")
         if framework == "numpy" and device is not None:
             raise UsageError("NumPy arrays have no device; leave out device=, or use framework='torch'")
-        self._transfer = torch_layer("transfer").Transfer(device) if framework == "torch" else None
+        self._transfer = None
+        if framework == "torch":
+            require_torch()
+            from maskmill.loader.batching.transfer import Transfer
+
+            self._transfer = Transfer(device)
         self._given_ranks = rank, world_size
         self.rank, self.world_size = rank_and_world_size(rank, world_size)
         manifests = [split.manifest for split in splits]

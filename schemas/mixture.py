@@ -2,13 +2,12 @@
 
 import dataclasses
 import difflib
-import math
-import numbers
 import os
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NoReturn
 
+from maskmill.schemas.arguments import is_number, mask_rate, real_number
 from maskmill.schemas.errors import UsageError
 
 
@@ -33,15 +32,15 @@ class Phase:
     max_repeats: float | None = None
 
     def __post_init__(self) -> None:
-        checked: dict[str, Any] = {"size_exponent": _number("size_exponent", self.size_exponent, high=10)}
+        checked: dict[str, Any] = {"size_exponent": real_number("size_exponent", self.size_exponent, high=10)}
         if self.tokens is not None:
-            if not _is_number(self.tokens) or not 1 <= self.tokens < 2**63 or self.tokens % 1:
+            if not is_number(self.tokens) or not 1 <= self.tokens < 2**63 or self.tokens % 1:
                 raise UsageError(f"tokens can't be {self.tokens!r}; give a whole number above 0")
             checked["tokens"] = int(self.tokens)
         if self.masked_lm_prob is not None:
             checked["masked_lm_prob"] = mask_rate(self.masked_lm_prob)
         if self.max_repeats is not None:
-            checked["max_repeats"] = _number("max_repeats", self.max_repeats, may_be_zero=False)
+            checked["max_repeats"] = real_number("max_repeats", self.max_repeats, may_be_zero=False)
         if self.weights is not None:
             if self.sources is not None or self.size_exponent != 1:
                 raise UsageError(
@@ -49,7 +48,7 @@ class Phase:
                 )
             if not isinstance(self.weights, Mapping):
                 raise UsageError(f"weights can't be {self.weights!r}; give a number for each source's name")
-            weights = {name: _number(f"the weight of {name!r}", w) for name, w in self.weights.items()}
+            weights = {name: real_number(f"the weight of {name!r}", w) for name, w in self.weights.items()}
             if not any(weights.values()):
                 raise UsageError("no source has a weight above 0; give one, or leave out weights")
             checked["weights"] = _FrozenDict(weights)
@@ -121,10 +120,6 @@ def as_mixture(mixture: Mixture | str | os.PathLike[str]) -> Mixture:
     return mixture if isinstance(mixture, Mixture) else read_mixture(mixture)
 
 
-def mask_rate(value: Any) -> float:
-    return _number("masked_lm_prob", value, may_be_zero=False, high=1)
-
-
 def _mixture_from(stored: dict[str, Any]) -> Mixture:
     _check_known(stored, Mixture.__dataclass_fields__, "it has the key")
     tables, phases = stored.get("phases", []), []
@@ -150,17 +145,6 @@ def _check_known(names: Collection[str], known: Collection[str], place: str) -> 
 
 def _are_names(names: Any) -> bool:
     return isinstance(names, list | tuple) and bool(names) and all(isinstance(n, str) and n for n in names)
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)
-
-
-def _number(name: str, value: Any, *, may_be_zero: bool = True, high: float = math.inf) -> float:
-    if _is_number(value) and 0 <= value <= min(high, 1e300) and (value > 0 or may_be_zero):
-        return float(value)
-    limits = ("of 0 or more" if may_be_zero else "above 0") + (f", up to {high}" if high < math.inf else "")
-    raise UsageError(f"{name} can't be {value!r}; give a number {limits}")
 
 
 class _FrozenDict(dict[str, Any]):

@@ -27,7 +27,7 @@ def _mix(arguments: argparse.Namespace) -> int:
 
 
 def _summary(path: str) -> dict[str, Any]:
-    from maskmill.loader.sources import open_mixture
+    from maskmill.loader.mixture.sources import open_mixture
 
     sources, plans = open_mixture(path)
     phases, passes = [], collections.defaultdict[str, float](float)

@@ -8,7 +8,7 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from maskmill.loader.steps import step_rows
+from maskmill.loader.step_rows import step_rows
 from maskmill.pipeline.console.escaping import printable
 from maskmill.pipeline.console.summary import counted
 from maskmill.pipeline.report.token_text import TokenText

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from maskmill.loader import Collator, Loader, MixtureLoader, ShardDataset
-from maskmill.loader.vocabulary import vocabulary_hash
+from maskmill.loader.reading.vocabulary import vocabulary_hash
 from maskmill.schemas import Mixture, UsageError, read_manifest
 from support import decoded
 from support.building import build_toy

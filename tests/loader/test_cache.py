@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from maskmill.loader.cache import Cache
+from maskmill.loader.reading.cache import Cache
 
 pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 forked = multiprocessing.get_context("fork")

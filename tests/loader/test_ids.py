@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from maskmill.loader import Collator, Loader, ShardDataset
-from maskmill.loader.steps import step_rows
+from maskmill.loader.step_rows import step_rows
 from maskmill.schemas import UsageError
 from support.synthetic import PAD, rows_of
 

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 from maskmill.loader import Collator, Loader, MixtureDataset, MixtureLoader, ShardDataset
-from maskmill.loader.interleave import MOST_EXAMPLES, Interleaving
-from maskmill.loader.phases import PhaseOrder
-from maskmill.loader.schedule import Holding
-from maskmill.loader.steps import step_rows
+from maskmill.loader.mixture.interleave import MOST_EXAMPLES, Interleaving
+from maskmill.loader.mixture.phases import PhaseOrder
+from maskmill.loader.order.schedule import Holding
+from maskmill.loader.step_rows import step_rows
 from maskmill.schemas import DataError, Mixture, Phase, UsageError
 from support import ROOT
 from support.synthetic import bag, batch_row, rows_of, write_dataset
@@ -104,7 +104,7 @@ def test_without_phases_datasets_read_as_one(data):
 def test_a_source_goes_on_across_phases_with_a_new_order_and_mask_in_each_pass(
     data, mixture, holding, monkeypatch
 ):
-    monkeypatch.setattr("maskmill.loader.phases.PhaseOrder.holding", lambda *_: holding)
+    monkeypatch.setattr("maskmill.loader.mixture.phases.PhaseOrder.holding", lambda *_: holding)
     shares = [(300, 1), (1, 1), (1, 300), (40, 1), (1, 60), (5, 1), (1, 1), (9, 1)]  # and so the lanes
     phases = [Phase(tokens=300 * n, weights={"web": a, "books": b}) for n, (a, b) in enumerate(shares * 2, 1)]
     rows = rows_of(*MixtureLoader(dataclasses.replace(mixture, phases=phases), batch_size=1, ids=True))

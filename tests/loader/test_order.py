@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from maskmill.loader import Loader
-from maskmill.loader.schedule import Epoch
+from maskmill.loader.order.schedule import Epoch
 from maskmill.schemas import Config, UsageError
 from support.synthetic import bag, rows_of, write_dataset
 

@@ -6,7 +6,7 @@ import types
 import pytest
 
 from maskmill.loader import Collator, Loader, ShardDataset
-from maskmill.loader.schedule import Epoch, Holding
+from maskmill.loader.order.schedule import Epoch, Holding
 from maskmill.schemas import DataError, UsageError, storage
 from support.serving import failing
 from support.synthetic import bag, rows_of, write_dataset

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from maskmill.loader import Loader
-from maskmill.loader.split import StoredSplit
+from maskmill.loader.reading.split import StoredSplit
 from maskmill.schemas import DataError, UsageError
 from support import ROOT
 from support.synthetic import bag, rows_of, write_dataset

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from maskmill.loader.arguments import whole_number
-from maskmill.loader.remote import Check
+from maskmill.loader.reading.remote import Check
+from maskmill.schemas.arguments import whole_number
 from maskmill.schemas.errors import UsageError
 
 DEFAULT_CACHE_BYTES = 4 * 2**30

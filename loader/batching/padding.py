@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from maskmill.loader.drawing import DrawMasks
-from maskmill.loader.order import Integers
-from maskmill.loader.row_views import NO_LABEL, SPAN_OF_COLUMN, Array, Columns, Example
+from maskmill.loader.batching.drawing import DrawMasks
+from maskmill.loader.reading.row_views import NO_LABEL, SPAN_OF_COLUMN, Array, Columns, Example, Integers
 from maskmill.schemas.config import makes_pairs, packs_rows
 from maskmill.schemas.manifest import Manifest
 from maskmill.schemas.shards import token_dtype

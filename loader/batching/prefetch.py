@@ -11,9 +11,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from maskmill.loader.order import Integers
-from maskmill.loader.row_views import BOUNDS_BYTES, Array, Columns, copy_rows
-from maskmill.loader.schedule import Holding, Run, Schedule, Step
+from maskmill.loader.order.schedule import Holding, Run, Schedule, Step
+from maskmill.loader.reading.row_views import BOUNDS_BYTES, Array, Columns, Integers, copy_rows
 
 _THREAD_NAME = "maskmill-loader"
 _READS_AT_ONCE = 8  # enough to hide an object store's latency

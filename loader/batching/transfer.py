@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 
-from maskmill.loader.form import Batch
+from maskmill.loader.models.form import Batch
 from maskmill.schemas.errors import UsageError
 
 InFlight = Callable[[], Batch]

@@ -5,8 +5,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from maskmill.loader.order import ORDER_VERSION
-from maskmill.loader.split import StoredSplit
+from maskmill.loader.order.shuffling import ORDER_VERSION
+from maskmill.loader.reading.split import StoredSplit
 from maskmill.schemas.errors import DataError
 
 DAMAGED = "this is not a loader's state, or it is damaged; give what state_dict() returned"

@@ -9,10 +9,9 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from maskmill.loader import remote
-from maskmill.loader.cache import Cache
-from maskmill.loader.order import Integers
-from maskmill.loader.row_views import RowViews
+from maskmill.loader.reading import remote
+from maskmill.loader.reading.cache import Cache
+from maskmill.loader.reading.row_views import Integers, RowViews
 from maskmill.schemas import storage
 from maskmill.schemas.config import dupes_of, makes_pairs
 from maskmill.schemas.errors import DataError, UsageError

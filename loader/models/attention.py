@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from maskmill.loader.row_views import NO_LABEL
+from maskmill.loader.reading.row_views import NO_LABEL
 
 if TYPE_CHECKING:
     from torch.nn.attention.flex_attention import BlockMask

@@ -5,9 +5,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from maskmill.loader.order import ORDER_VERSION
-from maskmill.loader.sources import PlannedPhase
-from maskmill.loader.state import DAMAGED, identity_of
+from maskmill.loader.mixture.sources import PlannedPhase
+from maskmill.loader.order.shuffling import ORDER_VERSION
+from maskmill.loader.order.state import DAMAGED, identity_of
 from maskmill.schemas.errors import DataError
 
 #: Up to so many sources are listed by name. More become a count and a hash, to keep the state small.

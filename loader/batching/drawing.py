@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from maskmill.loader.order import Integers, draws, key_of, permutation
-from maskmill.loader.row_views import Array
-from maskmill.loader.vocabulary import unused_ids
+from maskmill.loader.order.shuffling import draws, key_of, permutation
+from maskmill.loader.reading.row_views import Array, Integers
+from maskmill.loader.reading.vocabulary import unused_ids
 from maskmill.schemas.config import Config
 from maskmill.schemas.manifest import Manifest
 from maskmill.schemas.shards import token_dtype

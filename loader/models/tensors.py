@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from maskmill.loader.attention import attention_mask, block_mask
-from maskmill.loader.form import Batch, Form
-from maskmill.loader.row_views import Array
+from maskmill.loader.models.attention import attention_mask, block_mask
+from maskmill.loader.models.form import Batch, Form
+from maskmill.loader.reading.row_views import Array
 from maskmill.schemas.errors import UsageError
 
 

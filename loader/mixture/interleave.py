@@ -13,7 +13,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from maskmill.loader.order import Integers, draws
+from maskmill.loader.order.shuffling import draws
+from maskmill.loader.reading.row_views import Integers
 
 #: p and r are fixed-point numbers of 48 bits, multiplied in two halves to stay within int64.
 _HALF = 24

@@ -4,8 +4,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from maskmill.loader.order import MOST_LANES, POSITION_OF_TURN, Integers, Lanes, Shuffled, dealt_to
-from maskmill.loader.split import StoredSplit
+from maskmill.loader.order.shuffling import MOST_LANES, POSITION_OF_TURN, Lanes, Shuffled, dealt_to
+from maskmill.loader.reading.row_views import Integers
+from maskmill.loader.reading.split import StoredSplit
 
 # Two ranks that share a lane both read it, so more lanes suit more hosts. But each lane keeps two record
 # batches open, and the record batch that a lane's edge cuts is read twice.

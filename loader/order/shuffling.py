@@ -13,6 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from maskmill.loader.reading.row_views import Integers
 from maskmill.schemas.manifest import Shard
 
 ORDER_VERSION = 1
@@ -20,8 +21,6 @@ MOST_LANES = 512
 #: Where in the list the lane of each turn lies, out of `MOST_LANES`. Turns visit the lanes in bit-reversed
 #: order (0 4 2 6 1 5 3 7), so that any stretch of examples spreads evenly over them.
 POSITION_OF_TURN = np.array([int(f"{turn:09b}"[::-1], 2) for turn in range(MOST_LANES)])
-
-Integers = NDArray[np.int64]
 
 
 def key_of(*parts: int | str) -> np.uint64:

@@ -1,8 +1,6 @@
 """Checks of the arguments that several classes take."""
 
-import contextlib
 import importlib
-import operator
 import os
 import sys
 import warnings
@@ -11,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from maskmill.schemas.arguments import whole_number
 from maskmill.schemas.config import Config, makes_pairs
 from maskmill.schemas.document_ids import read_document_ids
 from maskmill.schemas.errors import UsageError
 
 
-def torch_layer(module: str) -> Any:
+def require_torch() -> None:
     try:
         importlib.import_module("torch")
     except ModuleNotFoundError:
@@ -25,15 +24,6 @@ def torch_layer(module: str) -> Any:
             "or use Loader(..., framework='numpy') for NumPy arrays",
             name="torch",
         ) from None
-    return importlib.import_module(f"maskmill.loader.{module}")
-
-
-def whole_number(name: str, value: Any, *, low: int, high: int = 2**63 - 1) -> int:
-    with contextlib.suppress(TypeError):
-        if not isinstance(value, bool) and low <= (number := operator.index(value)) <= high:
-            return number
-    limits = f"from {low} to {high}" if high < 2**63 - 1 else f"of {low} or more, within 64 bits"
-    raise UsageError(f"{name} can't be {value!r}; give a whole number {limits}")
 
 
 def excluded_ids(exclude: Any, config: Config) -> NDArray[np.int64] | None:

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from maskmill.loader.arguments import torch_layer
-from maskmill.loader.models import Model, mask_kind_of, model_for
-from maskmill.loader.row_views import NO_LABEL, Array
+from maskmill.loader.models.families import Model, mask_kind_of, model_for
+from maskmill.loader.reading.row_views import NO_LABEL, Array
 from maskmill.schemas.config import packs_rows
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import Manifest
@@ -91,23 +90,24 @@ def form_for(
         for manifest in sorted(manifests, key=lambda manifest: packs_rows(manifest.config)):
             model = model_for(model_config, manifest, attention)
         kind = model.mask_kind  # type: ignore[union-attr]
+    make: type[Form]
     if framework == "torch":
-        layer = torch_layer("tensors")
+        from maskmill.loader.models import tensors  # late, so that NumPy batches need no torch
+
         if dtype is None and model is not None and kind == "additive":
             dtype = model_config.dtype
-        make, dtype = layer.TensorForm, layer.floating_dtype(dtype)
+        make, dtype = tensors.TensorForm, tensors.floating_dtype(dtype)
     elif kind == "flex":
         raise UsageError("flex attention is torch's own; give another attention=, or framework='torch'")
     else:
         make, dtype = Form, _floating_dtype(dtype)
-    form: Form = make(
+    return make(
         model=model,
         mask_kind=kind,
         dtype=dtype,
         predicted_positions=predicted_positions,
         expects_labels=expects_labels,
     )
-    return form
 
 
 def _floating_dtype(dtype: Any) -> np.dtype[Any]:

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 NO_LABEL = -100
 Array = NDArray[Any]
+Integers = NDArray[np.int64]
 #: The values of `Example`'s fields for many rows; `mlm` has None for the pair columns.
 Columns = tuple[Any, ...]
 #: A row lies in its columns within six int32 bounds: the start and end of its tokens, of its sequences and

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from maskmill.loader.cache import DEFAULT_CACHE_BYTES
-from maskmill.loader.interleave import MOST_EXAMPLES
-from maskmill.loader.split import StoredSplit
-from maskmill.loader.vocabulary import vocabulary_hash
+from maskmill.loader.mixture.interleave import MOST_EXAMPLES
+from maskmill.loader.reading.cache import DEFAULT_CACHE_BYTES
+from maskmill.loader.reading.split import StoredSplit
+from maskmill.loader.reading.vocabulary import vocabulary_hash
 from maskmill.schemas import storage
 from maskmill.schemas.config import makes_pairs, packs_rows
 from maskmill.schemas.errors import MaskmillError, UsageError

@@ -1,7 +1,7 @@
 """The order of a mixture's examples, and each rank's share of it.
 
 A phase interleaves its sources (interleave.py). Each source is a series of passes, and each pass is a shuffled
-list of rows that is cut into lanes, like an epoch (order.py). A source has lanes in proportion to its share of
+list of rows that is cut into lanes, like an epoch (shuffling.py). A source has lanes in proportion to its share of
 the phase, so a new phase cuts what is left of the current pass anew. Nothing depends on later phases or on the
 phase's own length, which may therefore change on resume.
 
@@ -14,10 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maskmill.loader.interleave import Interleaving
-from maskmill.loader.order import MOST_LANES, POSITION_OF_TURN, Integers, Lanes, Shuffled, dealt_to, key_of
-from maskmill.loader.schedule import Holding, Run, Step
-from maskmill.loader.sources import PlannedPhase, Source
+from maskmill.loader.mixture.interleave import Interleaving
+from maskmill.loader.mixture.sources import PlannedPhase, Source
+from maskmill.loader.order.schedule import Holding, Run, Step
+from maskmill.loader.order.shuffling import MOST_LANES, POSITION_OF_TURN, Lanes, Shuffled, dealt_to, key_of
+from maskmill.loader.reading.row_views import Integers
 from maskmill.schemas.shards import token_dtype
 
 # A step has a few examples more or fewer from each lane, so ranks also read the lanes next to their own. Many

@@ -6,14 +6,14 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from maskmill.loader.arguments import whole_number
-from maskmill.loader.cache import DEFAULT_CACHE_BYTES
-from maskmill.loader.mixture_state import position_in_mixture
-from maskmill.loader.phases import phase_orders
-from maskmill.loader.schedule import Epoch, Run, Schedule, Step
-from maskmill.loader.sources import open_mixture
-from maskmill.loader.split import StoredSplit
-from maskmill.loader.state import position_in
+from maskmill.loader.mixture.phases import phase_orders
+from maskmill.loader.mixture.sources import open_mixture
+from maskmill.loader.mixture.state import position_in_mixture
+from maskmill.loader.order.schedule import Epoch, Run, Schedule, Step
+from maskmill.loader.order.state import position_in
+from maskmill.loader.reading.cache import DEFAULT_CACHE_BYTES
+from maskmill.loader.reading.split import StoredSplit
+from maskmill.schemas.arguments import whole_number
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import Manifest
 from maskmill.schemas.mixture import Mixture, is_mixture

@@ -1,0 +1,1 @@
+"""The keys and attention masks that a model needs in a batch."""

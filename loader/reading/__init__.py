@@ -1,0 +1,1 @@
+"""A dataset's stored rows, from a disk or an object store."""
