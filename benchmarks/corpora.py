@@ -13,7 +13,7 @@ import pyarrow as pa
 from maskmill.schemas import Config
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read import read_slice
-from maskmill.transforms.read.workload import plan_workload
+from maskmill.transforms.read.files.workload import plan_workload
 from maskmill.transforms.tokenize.sentences import split_sentences
 
 _FILES = 16

@@ -14,14 +14,14 @@ from maskmill.schemas import storage
 from maskmill.schemas.config import Config, keyword_errors
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import Manifest
-from maskmill.transforms.read.memory import is_in_memory, write_as_arrow
-from maskmill.transforms.read.workload import (
+from maskmill.transforms.read.files.workload import (
     CLUSTER_WORKERS,
     Workload,
     input_list,
     plan_workload,
     stored_bytes,
 )
+from maskmill.transforms.read.records.memory import is_in_memory, write_as_arrow
 from maskmill.transforms.runtime.destination import recipe_of
 from maskmill.transforms.runtime.options import own_options
 from maskmill.transforms.shuffle.runs import sum_spills

@@ -32,14 +32,14 @@ _REMOTE_READERS = 16
 _OPENING_CHARACTERS = 100
 
 
-class Text(NamedTuple):
+class SampledText(NamedTuple):
     content: bytes  # a document, or a piece of a long one
     plain: bool
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CorpusSample:
-    texts: list[Text]
+    texts: list[SampledText]
     is_everything: bool  # `texts` are the whole corpus, uncut
     #: Estimates for the whole corpus: "in.documents", "in.text_bytes" and what the readers count.
     counts: Counter[str]
@@ -56,7 +56,7 @@ class CorpusSample:
 
 
 @dataclasses.dataclass(kw_only=True)
-class _Probe:
+class _SliceSample:
     file_slice: FileSlice
     represents: float  # how many stored bytes of the corpus this slice represents
     texts: list[bytes] = dataclasses.field(default_factory=list)
@@ -74,10 +74,10 @@ def sample_corpus(slices: list[FileSlice], config: Config) -> CorpusSample:
     is_remote = any(storage.is_remote(file_slice.location) for file_slice in slices)
     chosen = _choose(slices, MOST_REMOTE_SLICES if is_remote else MOST_SLICES)
 
-    def probe(file_slice: FileSlice, represents: float) -> _Probe:
+    def probe(file_slice: FileSlice, represents: float) -> _SliceSample:
         return _probe(file_slice, represents, READ_BYTES * represents / total, config)
 
-    def correct(own: list[_Probe]) -> list[_Probe]:
+    def correct(own: list[_SliceSample]) -> list[_SliceSample]:
         first = own[0].file_slice
         if first.stored_bytes < first.file_size and not all(found.texts for found in own):
             # A slice that lies inside one huge record yields no text, so read the file from its start.
@@ -104,7 +104,9 @@ def sample_corpus(slices: list[FileSlice], config: Config) -> CorpusSample:
     weight = counts["in.text_bytes"] + _BYTES_PER_DOCUMENT * counts["in.documents"]
     share_read = sum(found.stored_bytes for found in probes) / max(1, sum(s.stored_bytes for s in slices))
     is_everything = len(chosen) == len(slices) and not cut_short and weight <= SAMPLE_BYTES
-    texts = [Text(text, found.plain) for found in probes for text in found.texts] if is_everything else []
+    texts = (
+        [SampledText(text, found.plain) for found in probes for text in found.texts] if is_everything else []
+    )
     openings = [opening for found in probes for opening in found.openings]
     return CorpusSample(
         texts=texts if is_everything else _subsample(probes, weight, config),
@@ -147,8 +149,8 @@ def _choose(slices: list[FileSlice], most: int) -> dict[FileSlice, float]:
     return {slices[number]: float(weights[number]) for number in np.flatnonzero(weights)}
 
 
-def _probe(file_slice: FileSlice, represents: float, budget: float, config: Config) -> _Probe:
-    found, started = _Probe(file_slice=file_slice, represents=represents), time.thread_time()
+def _probe(file_slice: FileSlice, represents: float, budget: float, config: Config) -> _SliceSample:
+    found, started = _SliceSample(file_slice=file_slice, represents=represents), time.thread_time()
     counts, weight, first = found.tally.counts, 0, (0, 0)
     with contextlib.closing(read_slice(file_slice, config, found.tally)) as batches:  # type: ignore[type-var]
         for number, batch in enumerate(batches):
@@ -184,7 +186,7 @@ def filters_whole_documents(config: Config) -> bool:
     return any((config.min_tokens, config.max_tokens, config.exclude, config.exclude_overlap))
 
 
-def _use_declared_size(probes: list[_Probe], config: Config) -> None:
+def _use_declared_size(probes: list[_SliceSample], config: Config) -> None:
     """Rescales the probes of one file, if it was read only in part and its metadata gives its text size."""
     file_slice = probes[0].file_slice
     estimate = sum(found.scale * found.tally.counts["in.text_bytes"] for found in probes)
@@ -206,7 +208,7 @@ def _pieces(texts: list[bytes], config: Config) -> list[bytes]:
     return [piece for text in texts for part in piece_texts(text, config) if (piece := part.strip())]
 
 
-def _subsample(probes: list[_Probe], weight: int, config: Config) -> list[Text]:
+def _subsample(probes: list[_SliceSample], weight: int, config: Config) -> list[SampledText]:
     pieces = [_pieces(found.texts, config) for found in probes]
     texts, counts = list(itertools.chain(*pieces)), list(map(len, pieces))
     if not texts:
@@ -222,4 +224,4 @@ def _subsample(probes: list[_Probe], weight: int, config: Config) -> list[Text]:
     # Stratify by size. Otherwise a few long pieces more or fewer would skew the sample.
     order = np.argsort(np.frexp(sizes)[1], kind="stable")
     taken = order[np.diff(np.floor(np.cumsum(represents[order] * share) + 0.5), prepend=0) > 0]
-    return [Text(texts[number], bool(is_plain[number])) for number in taken.tolist() or [0]]
+    return [SampledText(texts[number], bool(is_plain[number])) for number in taken.tolist() or [0]]

@@ -21,7 +21,7 @@ from maskmill.schemas.errors import DataError
 from maskmill.schemas.manifest import MANIFEST_NAME, SPLITS
 from maskmill.schemas.tally import sum_tallies
 from maskmill.transforms.read import review
-from maskmill.transforms.read.workload import Workload, plan_workload, stored_bytes
+from maskmill.transforms.read.files.workload import Workload, plan_workload, stored_bytes
 from maskmill.transforms.shuffle.layout import ShardPlan, plan_shards, stored_tokens
 from maskmill.transforms.tokenize.census import Census
 from maskmill.transforms.tokenize.encoding.engine import use_one_thread

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from maskmill.schemas import storage
 from maskmill.schemas.config import Config
-from maskmill.transforms.read import fields
 from maskmill.transforms.read.formats import detection
+from maskmill.transforms.read.records import fields
 
 _LENGTH_BYTES = 4  # stored with each text
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from maskmill.pipeline.plan.corpus_sample import Text
+from maskmill.pipeline.plan.corpus_sample import SampledText
 from maskmill.schemas.config import Config, makes_pairs
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.mask.masked_shard import masked_batches
@@ -58,7 +58,7 @@ class Stored:
     seconds: float
 
 
-def tokenize_sample(texts: list[Text], tokenizer: Tokenizer, config: Config) -> Tokenized:
+def tokenize_sample(texts: list[SampledText], tokenizer: Tokenizer, config: Config) -> Tokenized:
     started = time.process_time()
     encoder = Encoder(tokenizer)  # the worker shares its tables for as long as it lives
     encoder.warm_up()
@@ -124,7 +124,7 @@ def store_sample(tokenized: Tokenized, plan: ShardPlan, vocabulary: Vocabulary, 
     return Stored(Counter(counts), (time.process_time() - started) * scale)
 
 
-def _batches(texts: list[Text]) -> Iterator[tuple[list[bytes], bool]]:
+def _batches(texts: list[SampledText]) -> Iterator[tuple[list[bytes], bool]]:
     batcher = DocumentBatcher()
     for start in range(0, len(texts), 64):
         for plain in (False, True):

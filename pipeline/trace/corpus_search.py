@@ -14,7 +14,7 @@ from maskmill.pipeline.console.progress import progress_bar
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError, MaskmillError
 from maskmill.transforms.read import FileSlice, Place, read_with_places
-from maskmill.transforms.read.workload import plan_workload, stored_bytes
+from maskmill.transforms.read.files.workload import plan_workload, stored_bytes
 
 
 class Found(NamedTuple):

@@ -17,7 +17,7 @@ from maskmill.pipeline import build
 from maskmill.pipeline.cli import main
 from maskmill.schemas import Config, DataError, MaskmillError, UsageError, read_manifest
 from maskmill.transforms.pack import assemble
-from maskmill.transforms.read import workload
+from maskmill.transforms.read.files import workload
 from maskmill.transforms.shuffle import layout
 from maskmill.transforms.shuffle import runs as spill
 from maskmill.transforms.shuffle import transform as shuffle

@@ -19,7 +19,7 @@ from maskmill.pipeline.cli import main
 from maskmill.pipeline.runners import local
 from maskmill.schemas import Config, DataError, MaskmillError, UsageError, read_manifest, storage
 from maskmill.schemas.manifest import stored_files
-from maskmill.transforms.read import workload
+from maskmill.transforms.read.files import workload
 from maskmill.transforms.runtime.destination import Destination
 from maskmill.transforms.tokenize.pieces import DocumentTokenizer
 from maskmill.transforms.write import writer

@@ -22,7 +22,9 @@ def test_warnings_of_a_file_the_corpus_and_the_tokenizer_reach_the_manifest(tmp_
 
 
 def test_files_in_different_tasks_must_agree_on_the_text_field(tmp_path, monkeypatch):
-    monkeypatch.setattr("maskmill.transforms.read.workload._BYTES_PER_FILE", 2**27)  # a task for each file
+    monkeypatch.setattr(
+        "maskmill.transforms.read.files.workload._BYTES_PER_FILE", 2**27
+    )  # a task for each file
     (corpus := tmp_path / "corpus").mkdir()
     write_jsonl(corpus / "documents.jsonl", toy_documents(3))
     (corpus / "scores.jsonl").write_text(json.dumps({"id": "doc-0", "score": 0.5}))

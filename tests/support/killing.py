@@ -7,7 +7,7 @@ import signal
 import sys
 
 from maskmill.pipeline.cli import main
-from maskmill.transforms.read import workload
+from maskmill.transforms.read.files import workload
 
 if __name__ == "__main__":
     workload._SMALLEST = 2000

@@ -17,7 +17,7 @@ from apache_beam.typehints import TypeCheckError
 from maskmill.schemas import Config, UsageError
 from maskmill.transforms import Mask, Pack, ReadDocuments, Shuffle, Tokenize, Write, WriteShards
 from maskmill.transforms import beam as released_names
-from maskmill.transforms.read import workload
+from maskmill.transforms.read.files import workload
 from maskmill.transforms.runtime.context import context_of
 from maskmill.transforms.runtime.destination import Destination
 from maskmill.transforms.shuffle import transform as shuffle

@@ -11,15 +11,15 @@ from typing import NamedTuple
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.read import boundaries, charsets, limits
-from maskmill.transforms.read.archives import files_in
-from maskmill.transforms.read.decoding import TextChunk, text_chunks
+from maskmill.transforms.read.corpus_checks import FORMAT, RECORD_FORMATS
+from maskmill.transforms.read.files.members import files_in
 from maskmill.transforms.read.formats import columnar, json_files, plain
 from maskmill.transforms.read.formats.csv_files import read_table
+from maskmill.transforms.read.formats.sniffing import Sniffed
 from maskmill.transforms.read.formats.wet import read_wet
-from maskmill.transforms.read.input_file import FileSlice, InputFile, one_line
-from maskmill.transforms.read.reviewing import FORMAT, RECORD_FORMATS
-from maskmill.transforms.read.survey import Survey
+from maskmill.transforms.read.streams import boundaries, charsets, limits
+from maskmill.transforms.read.streams.decoding import TextChunk, text_chunks
+from maskmill.transforms.read.streams.input_file import FileSlice, InputFile, one_line
 
 #: Bounds the memory of a batch of very short documents.
 _MAX_BATCH_DOCUMENTS = 1 << 17
@@ -44,9 +44,9 @@ def read_slice(file_slice: FileSlice, config: Config, tally: Tally) -> Iterator[
     """
     with _opened(file_slice, config, tally) as source, contextlib.closing(files_in(source)) as files:
         groups = (
-            (group, survey.format == "text")
-            for file, survey in files
-            for group in _documents(file, survey)
+            (group, sniffed.format == "text")
+            for file, sniffed in files
+            for group in _documents(file, sniffed)
             if group
         )
         yield from _batches(source, groups)
@@ -65,9 +65,9 @@ def read_with_places(
         return Place(file_slice.location, file.lines_before() + lines[index] + 1, member)
 
     with _opened(file_slice, config, Tally()) as source, contextlib.closing(files_in(source)) as files:
-        for file, survey in files:
+        for file, sniffed in files:
             file.places = []
-            for group in _documents(file, survey):
+            for group in _documents(file, sniffed):
                 lines, file.places = file.places, []
                 if group:
                     yield group, functools.partial(place_of, file, lines)
@@ -96,62 +96,64 @@ def _expand_all(file_slice: FileSlice, config: Config) -> None:
         contextlib.closing(InputFile(whole, config, Tally())) as source,
         contextlib.closing(files_in(source)) as files,
     ):
-        for _, survey in files:
-            collections.deque(survey.content, maxlen=0)
+        for _, sniffed in files:
+            collections.deque(sniffed.content, maxlen=0)
 
 
-def _documents(source: InputFile, survey: Survey) -> Iterator[list[bytes]]:
-    if survey.head_is_all and not survey.head.strip():
+def _documents(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
+    if sniffed.head_is_all and not sniffed.head.strip():
         source.note("holds no text")
         if source.slice.start == 0:
             source.tally.counts["in.empty_files"] += 1
         return
-    source.find(FORMAT + survey.format)
-    if source.config.where and survey.format not in RECORD_FORMATS:
+    source.find(FORMAT + sniffed.format)
+    if source.config.where and sniffed.format not in RECORD_FORMATS:
         raise source.error(
-            f"is read as {survey.format}, which has no fields for --where; leave out one of them"
+            f"is read as {sniffed.format}, which has no fields for --where; leave out one of them"
         )
-    for group in _read_format(source, survey):
+    for group in _read_format(source, sniffed):
         if max(map(len, group), default=0) > limits.MAX_RECORD_BYTES:
             raise source.too_large(None)
         yield group
 
 
-def _read_format(source: InputFile, survey: Survey) -> Iterator[list[bytes]]:
-    layout = plain.layout_of(source, survey)
+def _read_format(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
+    layout = plain.layout_of(source, sniffed)
     if layout in ("parquet", "arrow"):
         read = columnar.read_parquet if layout == "parquet" else columnar.read_arrow
-        return iter(()) if survey.is_sequential and source.slice.start > 0 else read(source, survey)
+        return iter(()) if sniffed.is_sequential and source.slice.start > 0 else read(source, sniffed)
     if layout == "wet":
-        return iter(()) if source.slice.start > 0 else read_wet(source, survey.content)
-    parts = _parts(source, survey, layout)
+        return iter(()) if source.slice.start > 0 else read_wet(source, sniffed.content)
+    parts = _parts(source, sniffed, layout)
     if parts is None:
         return iter(())
     if layout in plain.READERS:
         return (group for part in parts for group in plain.READERS[layout](source, part))
     chunks = itertools.chain.from_iterable(parts)
     if layout == "jsonl":
-        return json_files.read_json_lines(source, chunks, survey.head_lines())
+        return json_files.read_json_lines(source, chunks, sniffed.head_lines())
     if layout == "json":
-        return json_files.read_json_values(source, chunks, survey.head)
-    return read_table(source, chunks, survey)
+        return json_files.read_json_values(source, chunks, sniffed.head)
+    return read_table(source, chunks, sniffed)
 
 
-def _parts(source: InputFile, survey: Survey, layout: str) -> Iterator[Iterator[TextChunk]] | None:
+def _parts(source: InputFile, sniffed: Sniffed, layout: str) -> Iterator[Iterator[TextChunk]] | None:
     """The text of this slice's records, or None if the file can't be cut and its first slice reads it all."""
-    boundary = plain.boundary_of(layout, source.config, survey.encoding)
+    boundary = plain.boundary_of(layout, source.config, sniffed.encoding)
     is_whole = source.slice.stored_bytes == source.slice.file_size
-    if is_whole or not boundary or not charsets.is_splittable(survey.encoding):
+    if is_whole or not boundary or not charsets.is_splittable(sniffed.encoding):
         if source.slice.start > 0:
             return None
-        parts = iter([boundaries.Part(survey.first_byte, 0, survey.content)])
-    elif survey.is_sequential:
-        parts = boundaries.owned_stripes(source.slice, survey.content, boundary, first_byte=survey.first_byte)
+        parts = iter([boundaries.Part(sniffed.first_byte, 0, sniffed.content)])
+    elif sniffed.is_sequential:
+        parts = boundaries.owned_stripes(
+            source.slice, sniffed.content, boundary, first_byte=sniffed.first_byte
+        )
     else:
-        parts = iter([boundaries.owned_range(source, boundary, first_byte=survey.first_byte)])
+        parts = iter([boundaries.owned_range(source, boundary, first_byte=sniffed.first_byte)])
     cut_within_lines = layout in ("json", "separator")
     return (
-        text_chunks(source, part, encoding=survey.encoding, cut_within_lines=cut_within_lines)
+        text_chunks(source, part, encoding=sniffed.encoding, cut_within_lines=cut_within_lines)
         for part in parts
     )
 

@@ -9,7 +9,7 @@ import apache_beam as beam
 from maskmill.schemas.config import Config, keyword_errors
 from maskmill.schemas.tally import Tally, sum_tallies
 from maskmill.transforms.read import FileSlice, read_slice
-from maskmill.transforms.read.workload import (
+from maskmill.transforms.read.files.workload import (
     CLUSTER_WORKERS,
     Workload,
     input_list,

@@ -11,7 +11,7 @@ from maskmill.schemas.document_ids import read_document_ids
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.numeric.arrays import Bools, Int64s
 from maskmill.transforms.read import FileSlice
-from maskmill.transforms.read.workload import plan_workload
+from maskmill.transforms.read.files.workload import plan_workload
 from maskmill.transforms.tokenize.overlap import Overlap, overlap_with
 
 

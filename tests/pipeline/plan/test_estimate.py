@@ -8,7 +8,7 @@ import pytest
 from pyarrow import parquet
 
 from maskmill.pipeline.plan import corpus_sample
-from maskmill.transforms.read import limits
+from maskmill.transforms.read.streams import limits
 from support import SHARED, needs_shared
 from support.toy import added, toy_definition, toy_documents, write_jsonl, write_tokenizer
 

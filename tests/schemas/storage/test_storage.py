@@ -103,7 +103,7 @@ def test_an_archive_that_gcs_decompresses_is_read(upload_gzipped, tmp_path, kind
 
 
 def test_an_object_that_gcs_decompresses_has_the_limit_of_an_archive(upload_gzipped, monkeypatch):
-    monkeypatch.setattr("maskmill.transforms.read.limits.MAX_EXPANDED_BYTES", 1000)
+    monkeypatch.setattr("maskmill.transforms.read.streams.limits.MAX_EXPANDED_BYTES", 1000)
     with pytest.raises(DataError, match="expands over 200 times"):
         read(upload_gzipped("a.txt", b"again\n\n" * 300_000))
 

@@ -3,7 +3,8 @@
 import pytest
 
 from maskmill.schemas.config import Config
-from maskmill.transforms.read import find_files, limits, plan_slices, read_with_places
+from maskmill.transforms.read import find_files, plan_slices, read_with_places
+from maskmill.transforms.read.streams import limits
 from support.corpora import COMPRESSORS, WRITERS, as_tar, as_zip
 
 TEXTS = [f"text{number}. " + "More.\nAnd more." * (number % 3) if number % 7 else " " for number in range(60)]

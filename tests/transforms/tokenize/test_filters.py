@@ -6,7 +6,7 @@ import re
 import pytest
 
 from maskmill.schemas import Config, DataError, MaskmillError
-from maskmill.transforms.read.workload import plan_workload
+from maskmill.transforms.read.files.workload import plan_workload
 from maskmill.transforms.tokenize import overlap
 from support.building import build_toy
 from support.decoded import document_id, library_ids, manifest_of

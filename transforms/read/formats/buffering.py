@@ -4,9 +4,9 @@ import io
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from maskmill.transforms.read import limits
-from maskmill.transforms.read.decoding import TextChunk
-from maskmill.transforms.read.input_file import InputFile
+from maskmill.transforms.read.streams import limits
+from maskmill.transforms.read.streams.decoding import TextChunk
+from maskmill.transforms.read.streams.input_file import InputFile
 
 T = TypeVar("T")
 

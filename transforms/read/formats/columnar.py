@@ -11,12 +11,13 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from maskmill.schemas.errors import DataError
-from maskmill.transforms.read import fields, limits
-from maskmill.transforms.read.cleaning import is_utf8, repair_surrogates
-from maskmill.transforms.read.fields import Path
-from maskmill.transforms.read.input_file import InputFile
-from maskmill.transforms.read.selection import Selection, sample_values
-from maskmill.transforms.read.survey import Survey
+from maskmill.transforms.read.formats.sniffing import Sniffed
+from maskmill.transforms.read.records import fields
+from maskmill.transforms.read.records.fields import Path
+from maskmill.transforms.read.records.selection import Selection, sample_values
+from maskmill.transforms.read.streams import limits
+from maskmill.transforms.read.streams.cleaning import is_utf8, repair_surrogates
+from maskmill.transforms.read.streams.input_file import InputFile
 
 _MAX_BATCH_ROWS = 4096
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
@@ -32,13 +33,13 @@ def row_group_starts(metadata: Any, file_size: int) -> list[int]:
     return [before * file_size // total for before in itertools.accumulate([0, *sizes[:-1]])] if sizes else []
 
 
-def read_parquet(source: InputFile, survey: Survey) -> Iterator[list[bytes]]:
+def read_parquet(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
     """A row group's rows count as spread evenly over its bytes, and a slice reads those in its range."""
     from pyarrow import parquet
 
     size = source.slice.file_size
-    first, last = _byte_range(source, survey)
-    with _opened(source, survey, "Parquet") as file:
+    first, last = _byte_range(source, sniffed)
+    with _opened(source, sniffed, "Parquet") as file:
         buffer_size = 8 << 20 if source.is_remote else 1 << 20
         table = parquet.ParquetFile(
             file, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True
@@ -84,8 +85,8 @@ def _rows_before(byte: int, start: int, end: int, rows: int) -> int:
     return 0 if byte <= start else rows if byte >= end else rows * (byte - start) // (end - start)
 
 
-def _byte_range(source: InputFile, survey: Survey) -> tuple[int, int]:
-    return (0, source.slice.file_size) if survey.is_sequential else (source.slice.start, source.slice.end)
+def _byte_range(source: InputFile, sniffed: Sniffed) -> tuple[int, int]:
+    return (0, source.slice.file_size) if sniffed.is_sequential else (source.slice.start, source.slice.end)
 
 
 def _row_group_batches(source: InputFile, table: Any, index: int, leaves: list[int]) -> Iterator[Any]:
@@ -102,12 +103,12 @@ def _row_group_batches(source: InputFile, table: Any, index: int, leaves: list[i
         table.reader.set_batch_size(rows)
 
 
-def read_arrow(source: InputFile, survey: Survey) -> Iterator[list[bytes]]:
+def read_arrow(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
     """A slice reads the record batches that begin in its bytes."""
     size = source.slice.file_size
-    first, last = _byte_range(source, survey)
+    first, last = _byte_range(source, sniffed)
     # With a memory map, skipping the batches before the slice costs almost nothing.
-    with _opened(source, survey, "Arrow", is_mapped=last - first < size) as file:
+    with _opened(source, sniffed, "Arrow", is_mapped=last - first < size) as file:
         is_stream = file.read(6) != b"ARROW1"
         length = file.seek(0, 2)
         file.seek(0)
@@ -139,12 +140,12 @@ def _check_stream_end(file: BinaryIO, length: int) -> None:
 
 
 @contextlib.contextmanager
-def _opened(source: InputFile, survey: Survey, name: str, *, is_mapped: bool = False) -> Iterator[Any]:
+def _opened(source: InputFile, sniffed: Sniffed, name: str, *, is_mapped: bool = False) -> Iterator[Any]:
     with contextlib.ExitStack() as stack:
         file: Any = source.file
-        if survey.is_sequential:  # these formats need random access
+        if sniffed.is_sequential:  # these formats need random access
             spool = stack.enter_context(tempfile.NamedTemporaryFile(prefix="maskmill-"))
-            spool.writelines(survey.content)
+            spool.writelines(sniffed.content)
             spool.flush()
             file = stack.enter_context(pa.OSFile(spool.name))
         elif not source.is_remote:

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from maskmill.transforms.read import fields
-from maskmill.transforms.read.decoding import TextChunk, flaw
 from maskmill.transforms.read.formats import csv_layout
 from maskmill.transforms.read.formats.buffering import parse_chunks
 from maskmill.transforms.read.formats.csv_layout import Table
@@ -15,24 +13,26 @@ from maskmill.transforms.read.formats.csv_rows import (
     preview,
     rows_of,
 )
-from maskmill.transforms.read.input_file import InputFile
-from maskmill.transforms.read.selection import Selection
-from maskmill.transforms.read.survey import Survey
+from maskmill.transforms.read.formats.sniffing import Sniffed
+from maskmill.transforms.read.records import fields
+from maskmill.transforms.read.records.selection import Selection
+from maskmill.transforms.read.streams.decoding import TextChunk, flaw
+from maskmill.transforms.read.streams.input_file import InputFile
 
 _DELIMITER_NAMES = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars"}
 
 
-def read_table(source: InputFile, chunks: Iterable[TextChunk], survey: Survey) -> Iterator[list[bytes]]:
-    usual = "\t" if survey.format == "tsv" or source.doubt else ","
-    table = csv_layout.find_table(survey.head_lines(), source.config, usual_delimiter=usual)
-    if csv_layout.is_too_wide(survey.head, table):
+def read_table(source: InputFile, chunks: Iterable[TextChunk], sniffed: Sniffed) -> Iterator[list[bytes]]:
+    usual = "\t" if sniffed.format == "tsv" or source.doubt else ","
+    table = csv_layout.find_table(sniffed.head_lines(), source.config, usual_delimiter=usual)
+    if csv_layout.is_too_wide(sniffed.head, table):
         raise source.error(f"{TOO_WIDE}; save only the columns that you need, or pass --format text")
     if table is None:
-        if survey.head_is_all and not survey.head.strip(b" \n\t,;"):
+        if sniffed.head_is_all and not sniffed.head.strip(b" \n\t,;"):
             return iter(())
         raise source.error("has no complete row in its first MiB; check its quotes, or give its --format")
     _note_layout(source, table)
-    body = _Body(source, table, survey.head)
+    body = _Body(source, table, sniffed.head)
     return parse_chunks(source, chunks, body.parse, remedy="look for a quote that is never closed")
 
 

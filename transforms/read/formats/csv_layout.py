@@ -6,7 +6,6 @@ from collections import Counter
 from typing import NamedTuple
 
 from maskmill.schemas.config import Config
-from maskmill.transforms.read import fields
 from maskmill.transforms.read.formats.csv_rows import (
     ONE_COLUMN,
     OPEN_QUOTE,
@@ -16,6 +15,7 @@ from maskmill.transforms.read.formats.csv_rows import (
     preview,
     rows_of,
 )
+from maskmill.transforms.read.records import fields
 
 _DELIMITERS = ",\t;|"
 _SAMPLED_ROWS = 200

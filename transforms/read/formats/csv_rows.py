@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from maskmill.transforms.read import limits
+from maskmill.transforms.read.streams import limits
 
 # The size limit of a cell belongs to the module. With our own copy of it, the user's limit stays as it is.
 _spec: Any = importlib.util.find_spec("_csv")

@@ -3,8 +3,8 @@
 import re
 
 from maskmill.schemas.config import Config
-from maskmill.transforms.read import compression, limits
 from maskmill.transforms.read.formats.csv_layout import looks_like_table
+from maskmill.transforms.read.streams import compression, limits
 
 _BY_SUFFIX = {
     "jsonl": "jsonl",

@@ -9,12 +9,12 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from maskmill.transforms.read import fields
-from maskmill.transforms.read.decoding import TextChunk
 from maskmill.transforms.read.formats.buffering import parse_chunks
 from maskmill.transforms.read.formats.json_records import TextPicker
-from maskmill.transforms.read.input_file import InputFile
-from maskmill.transforms.read.where import parse_where
+from maskmill.transforms.read.records import fields
+from maskmill.transforms.read.records.where import parse_where
+from maskmill.transforms.read.streams.decoding import TextChunk
+from maskmill.transforms.read.streams.input_file import InputFile
 
 _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _FLAT = rb'(?:[^][{}"\\]++|\\.|%b)*+' % _STRING
@@ -49,7 +49,7 @@ def read_json_values(source: InputFile, chunks: Iterable[TextChunk], head: bytes
             yield picker.documents(found.records, found.lines, found.place, is_sound=found.is_sound)
 
 
-class _Found(NamedTuple):
+class _Split(NamedTuple):
     records: list[bytes]
     lines: list[int]
     records_before: int
@@ -69,9 +69,9 @@ class _Values:
         keys = {name.strip().partition(".")[0] if "." in name else None for name in names}
         self._key = keys.pop() if len(keys) == 1 else None  # if every wanted field is below the same key
 
-    def parse(self, chunk: TextChunk, is_last: bool) -> tuple[_Found, int]:
+    def parse(self, chunk: TextChunk, is_last: bool) -> tuple[_Split, int]:
         data, line, start, end = chunk.data, chunk.line, 0, 0
-        found = _Found([], [], self._count, chunk.is_sound)
+        found = _Split([], [], self._count, chunk.is_sound)
         while mark := _NEXT_VALUE.search(data, end):
             line, start = line + data.count(b"\n", start, mark.start()), mark.start()
             if self._wrapper and mark[0] == b"]":

@@ -13,10 +13,10 @@ import msgspec
 from msgspec import Raw
 
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.read import fields
-from maskmill.transforms.read.cleaning import SURROGATES_REPLACED
-from maskmill.transforms.read.fields import Path
-from maskmill.transforms.read.where import BrokenRecord, number
+from maskmill.transforms.read.records import fields
+from maskmill.transforms.read.records.fields import Path
+from maskmill.transforms.read.records.where import BrokenRecord, number
+from maskmill.transforms.read.streams.cleaning import SURROGATES_REPLACED
 
 FAILURES = (msgspec.DecodeError, RecursionError, UnicodeError)
 #: A longer string is decoded in pieces: as a str it can take four times its size.

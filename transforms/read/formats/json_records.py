@@ -6,9 +6,6 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Raw
 
-from maskmill.transforms.read import fields, limits
-from maskmill.transforms.read.decoding import flaw
-from maskmill.transforms.read.fields import Fields, Path
 from maskmill.transforms.read.formats import json_parsing
 from maskmill.transforms.read.formats.json_parsing import (
     FAILURES,
@@ -17,9 +14,13 @@ from maskmill.transforms.read.formats.json_parsing import (
     parsed,
     text_parser,
 )
-from maskmill.transforms.read.input_file import InputFile
-from maskmill.transforms.read.selection import PANDAS_HINT, Selection
-from maskmill.transforms.read.where import BrokenRecord
+from maskmill.transforms.read.records import fields
+from maskmill.transforms.read.records.fields import Fields, Path
+from maskmill.transforms.read.records.selection import PANDAS_HINT, Selection
+from maskmill.transforms.read.records.where import BrokenRecord
+from maskmill.transforms.read.streams import limits
+from maskmill.transforms.read.streams.decoding import flaw
+from maskmill.transforms.read.streams.input_file import InputFile
 
 _SAMPLED_RECORDS = 100
 _SAMPLED_FIELDS = 10_000

@@ -6,12 +6,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 
 from maskmill.schemas.config import Config
-from maskmill.transforms.read import limits
-from maskmill.transforms.read.boundaries import LOOKAHEAD_BYTES, boundary_before
-from maskmill.transforms.read.cleaning import SPACES, stripped, unify_line_ends
-from maskmill.transforms.read.decoding import TextChunk, flaw, record_chunks
-from maskmill.transforms.read.input_file import InputFile
-from maskmill.transforms.read.survey import Survey
+from maskmill.transforms.read.formats.sniffing import Sniffed
+from maskmill.transforms.read.streams import limits
+from maskmill.transforms.read.streams.boundaries import LOOKAHEAD_BYTES, boundary_before
+from maskmill.transforms.read.streams.cleaning import SPACES, stripped, unify_line_ends
+from maskmill.transforms.read.streams.decoding import TextChunk, flaw, record_chunks
+from maskmill.transforms.read.streams.input_file import InputFile
 
 # Findings and a count, for `review`.
 SHORT_FILE_CUT_UP, LONG_MEMBER_UNCUT = "short file cut up", "long member uncut"
@@ -60,15 +60,15 @@ _MANY_LINES, _FEW_DOCUMENTS, _LINES_IN_A_LONG_DOCUMENT = 1000, 20, 100
 _SHORT_FILE_BYTES, _MOST_PARAGRAPHS = 100_000, 200
 
 
-def layout_of(source: InputFile, survey: Survey) -> str:
+def layout_of(source: InputFile, sniffed: Sniffed) -> str:
     """Where the file's documents end: a `--documents` mode, "separator", or else the name of its format."""
-    config, head = source.config, survey.head
-    if survey.format == "wikitext":
+    config, head = source.config, sniffed.head
+    if sniffed.format == "wikitext":
         if not config.format:
-            _check_boundaries(source, survey, "wikitext")
+            _check_boundaries(source, sniffed, "wikitext")
         return "spaced wikitext" if _SPACED_START.match(head) else "wikitext"
-    if survey.format != "text":
-        return survey.format
+    if sniffed.format != "text":
+        return sniffed.format
     if config.document_separator:
         return "separator"
     if source.slice.start == 0 and (marker := _END_MARKER.search(head)):
@@ -80,7 +80,7 @@ def layout_of(source: InputFile, survey: Survey) -> str:
     if not source.is_member:
         mode = "blank-line" if _BLANK_LINE.search(b"".join(stripped([head]))) else "line"
     source.note(_REMARKS[mode])
-    _check_boundaries(source, survey, mode)
+    _check_boundaries(source, sniffed, mode)
     if not config.format:
         _check_content(source, head[: limits.SNIFFED_BYTES])
     return mode
@@ -99,18 +99,18 @@ def _check_content(source: InputFile, start: bytes) -> None:
         )
 
 
-def _check_boundaries(source: InputFile, survey: Survey, mode: str) -> None:
+def _check_boundaries(source: InputFile, sniffed: Sniffed, mode: str) -> None:
     """Looks at what a guessed mode makes of the file's first MiB."""
     if source.slice.start > 0:
         return
-    head = survey.head.strip()
+    head = sniffed.head.strip()
     lines = head.count(b"\n") + 1
     if mode in ("line", "file"):
         documents = lines if mode == "line" else 1
     else:
         ends = (_BEFORE_TITLE if mode == "wikitext" else _BLANK_LINE).finditer(head)
         documents = 1 + sum(1 for _ in itertools.islice(ends, _MOST_PARAGRAPHS))
-    is_long = lines >= _MANY_LINES or not survey.head_is_all
+    is_long = lines >= _MANY_LINES or not sniffed.head_is_all
     if is_long and documents <= min(_FEW_DOCUMENTS, lines / _LINES_IN_A_LONG_DOCUMENT):
         if mode == "file":
             source.find(LONG_MEMBER_UNCUT)

@@ -4,10 +4,10 @@ import io
 import re
 from collections.abc import Iterator
 
-from maskmill.transforms.read import limits
-from maskmill.transforms.read.cleaning import repair_surrogates
-from maskmill.transforms.read.decoding import flaw
-from maskmill.transforms.read.input_file import ChunkStream, InputFile
+from maskmill.transforms.read.streams import limits
+from maskmill.transforms.read.streams.cleaning import repair_surrogates
+from maskmill.transforms.read.streams.decoding import flaw
+from maskmill.transforms.read.streams.input_file import ChunkStream, InputFile
 
 _VERSION = re.compile(rb"(?:\xef\xbb\xbf)?WARC/\d+\.\d+\s*")
 _MAX_HEADER_BYTES = 1 << 20

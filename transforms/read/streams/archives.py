@@ -14,10 +14,8 @@ from functools import partial
 from typing import IO, Any, BinaryIO, NamedTuple, cast
 
 from maskmill.schemas.errors import DataError
-from maskmill.transforms.read import limits, side_files
-from maskmill.transforms.read.formats.detection import is_script_or_log
-from maskmill.transforms.read.input_file import ChunkStream, InputFile
-from maskmill.transforms.read.survey import Survey, survey_file
+from maskmill.transforms.read.streams import limits
+from maskmill.transforms.read.streams.input_file import ChunkStream, InputFile
 
 _DAMAGE = (
     tarfile.TarError,
@@ -34,60 +32,14 @@ _DOCUMENT_PARTS = {"[Content_Types].xml", "mimetype"}
 _SPOOLED_IN_MEMORY = 8 << 20
 
 
-class _Listed(NamedTuple):
+class Listed(NamedTuple):
     name: str
     size: int
     open: Callable[[], IO[bytes] | None] | None  # None for a link, a pipe or a device
 
 
-def files_in(source: InputFile, depth: int = 0) -> Generator[tuple[InputFile, Survey], None, None]:
-    """The file itself or, if it is an archive, those of its members that belong to the slice."""
-    survey = survey_file(source)
-    if survey.format not in ("tar", "zip"):
-        yield source, survey
-        return
-    if depth == limits.MAX_ARCHIVE_DEPTH:
-        raise source.error(f"archives are nested deeper than the limit of {depth}; unpack them first")
-    with contextlib.closing(
-        (_tar_members if survey.format == "tar" else _zip_members)(source, survey)
-    ) as members:
-        for number, listed in enumerate(_corpus_members(source, survey.format, members)):
-            # Every slice reads its part of a large member. A small one goes to a single slice.
-            is_shared = listed.size > max(limits.STRIPE_BYTES, source.slice.file_size // 4)
-            if is_shared or source.slice.owns(number):
-                with contextlib.closing(_Member(source, survey.format, listed, is_shared)) as member:
-                    source.tally.counts["in.archive_members"] += member.slice.start == 0
-                    yield from files_in(member, depth + 1)
-
-
-def _corpus_members(archive: InputFile, kind: str, members: Iterator[_Listed]) -> Iterator[_Listed]:
-    """The members that a folder would give. The archive's first slice reports the others."""
-    contents, is_empty = side_files.FolderContents(archive.location), True
-    with _explained(archive, kind):
-        for listed in members:
-            parts = [part for part in listed.name.split("/") if part not in ("", ".", "..")]
-            name = "/".join(parts)
-            if problem := side_files.table_problem(name):
-                raise archive.error(f"{problem}; export its current rows as Parquet")
-            reasons = (side_files.reason_to_skip(part, in_datasets_folder=True) for part in parts)
-            remark = next(filter(None, reasons), None if listed.open else "skipped as a link or a device")
-            if not remark:
-                contents.add(f"{archive.location}/{name}", listed.size)
-                remark = side_files.SCRIPT_REMARK if is_script_or_log(name) else None
-            if not remark:
-                is_empty = False
-                yield listed._replace(name=name)
-            elif archive.slice.start == 0:
-                archive.tally.note(remark, f"{archive.location}/{name}")
-                archive.tally.counts["in.files_passed_over"] += 1
-    if is_empty:
-        archive.warn("this archive holds no files to read")
-    if archive.slice.start == 0:
-        contents.report(archive.tally)
-
-
-class _Member(InputFile):
-    def __init__(self, archive: InputFile, kind: str, listed: _Listed, is_shared: bool) -> None:
+class Member(InputFile):
+    def __init__(self, archive: InputFile, kind: str, listed: Listed, is_shared: bool) -> None:
         self._archive, self._kind, self._offset = archive, kind, 0
         start, end = 0, listed.size
         if is_shared:  # rounded up, so that only the first slice starts at 0
@@ -99,7 +51,7 @@ class _Member(InputFile):
         file_slice = dataclasses.replace(
             archive.slice, location=location, start=start, stored_bytes=end - start, file_size=listed.size
         )
-        with _explained(archive, kind):
+        with explained(archive, kind):
             file = cast(BinaryIO, listed.open and listed.open())
             if archive.config.encoding == "auto":  # guessing may take a pass of its own
                 stream, file = file, cast(BinaryIO, tempfile.SpooledTemporaryFile(_SPOOLED_IN_MEMORY))  # noqa: SIM115
@@ -109,7 +61,7 @@ class _Member(InputFile):
         self.is_member, self.is_remote = True, False
 
     def read(self, offset: int, size: int) -> bytes:
-        with _explained(self._archive, self._kind):
+        with explained(self._archive, self._kind):
             if offset != self._offset:
                 self.file.seek(offset)
             data = self.file.read(size)
@@ -128,7 +80,7 @@ class _Member(InputFile):
 
 
 @contextlib.contextmanager
-def _explained(archive: InputFile, kind: str) -> Iterator[None]:
+def explained(archive: InputFile, kind: str) -> Iterator[None]:
     try:
         yield
     except DataError:
@@ -160,8 +112,10 @@ class _StrictHeader(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
-def _tar_members(archive: InputFile, survey: Survey) -> Generator[_Listed, None, None]:
-    stream = cast(BinaryIO, ChunkStream(survey.content))
+def tar_members(
+    archive: InputFile, content: Iterator[bytes], is_sequential: bool
+) -> Generator[Listed, None, None]:
+    stream = cast(BinaryIO, ChunkStream(content))
     # With `ignore_zeros`, joined archives are read to the end, where the compression's checksum is.
     with tarfile.open(
         fileobj=stream, mode="r|", tarinfo=_StrictHeader, ignore_zeros=True, encoding="utf-8"
@@ -171,17 +125,19 @@ def _tar_members(archive: InputFile, survey: Survey) -> Generator[_Listed, None,
             if header.issparse():
                 archive.count_expansion(header.size)
             if not header.isdir():
-                yield _Listed(
+                yield Listed(
                     header.name, header.size, partial(tar.extractfile, header) if header.isreg() else None
                 )
 
 
-def _zip_members(archive: InputFile, survey: Survey) -> Generator[_Listed, None, None]:
+def zip_members(
+    archive: InputFile, content: Iterator[bytes], is_sequential: bool
+) -> Generator[Listed, None, None]:
     with contextlib.ExitStack() as stack:
         file: Any
-        if survey.is_sequential:  # the list of members is at the end
+        if is_sequential:  # the list of members is at the end
             file = stack.enter_context(tempfile.TemporaryFile())
-            file.writelines(survey.content)
+            file.writelines(content)
         else:
             file = io.BufferedReader(cast(Any, archive.file), 4 << 20 if archive.is_remote else 64 << 10)
             stack.callback(file.detach)
@@ -200,7 +156,7 @@ def _zip_members(archive: InputFile, survey: Survey) -> Generator[_Listed, None,
                 )
             archive.advance(member.header_offset)
             is_link = member.external_attr >> 28 == 0o12
-            yield _Listed(
+            yield Listed(
                 member.filename.replace("\\", "/"),  # as some Windows programs write paths
                 member.file_size,
                 None if is_link else partial(zipped.open, member),

@@ -10,7 +10,8 @@ import pytest
 from maskmill.schemas import storage
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError
-from maskmill.transforms.read import find_files, limits, plan_slices, read_slice
+from maskmill.transforms.read import find_files, plan_slices, read_slice
+from maskmill.transforms.read.streams import limits
 from support.corpora import COMPRESSORS, DOCUMENTS, WRITERS, as_jsonl, as_tar, as_zip, read, refusal
 
 PACKERS = {"tar": as_tar, "zip": as_zip}

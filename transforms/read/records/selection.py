@@ -8,10 +8,10 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from maskmill.transforms.read.cleaning import stripped
-from maskmill.transforms.read.fields import Fields, Path, find_field, listed
-from maskmill.transforms.read.input_file import InputFile
-from maskmill.transforms.read.where import BrokenRecord, kind_of, parse_where
+from maskmill.transforms.read.records.fields import Fields, Path, find_field, listed
+from maskmill.transforms.read.records.where import BrokenRecord, kind_of, parse_where
+from maskmill.transforms.read.streams.cleaning import stripped
+from maskmill.transforms.read.streams.input_file import InputFile
 
 PANDAS_HINT = 'if pandas wrote the file, save it with to_json(orient="records", lines=True)'
 

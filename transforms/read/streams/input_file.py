@@ -11,8 +11,8 @@ from maskmill.schemas import storage
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.tally import BadRecord, Tally
-from maskmill.transforms.read import limits
-from maskmill.transforms.read.cleaning import clean, stripped
+from maskmill.transforms.read.streams import limits
+from maskmill.transforms.read.streams.cleaning import clean, stripped
 
 _REMOTE_READ_BYTES = 8 << 20  # each read is a request
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15  # its fraction, times 2**64
@@ -109,7 +109,7 @@ class InputFile:
 
     @functools.cached_property
     def _remote_head(self) -> bytes:
-        """One request for all that the survey of an uncompressed file looks at."""
+        """One request for all that `sniff` looks at in an uncompressed file."""
         return self.read(0, limits.HEAD_BYTES + limits.CHUNK_BYTES)
 
     def check_unchanged(self) -> None:

@@ -11,8 +11,9 @@ from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.storage import Entry
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.read import FileSlice, find_files, limits, plan_slices, read_slice
-from maskmill.transforms.read.side_files import ONE_INPUT
+from maskmill.transforms.read import FileSlice, find_files, plan_slices, read_slice
+from maskmill.transforms.read.files.side_files import ONE_INPUT
+from maskmill.transforms.read.streams import limits
 from support.corpora import (
     COMPRESSORS,
     DOCUMENTS,
@@ -27,7 +28,7 @@ from support.corpora import (
 )
 
 CONFIG = Config(tokenizer="unused")
-#: A longer search: MASKMILL_TEST_ROUNDS=50 pytest tests/transforms/read/test_slices.py
+#: A longer search: MASKMILL_TEST_ROUNDS=50 pytest tests/transforms/read/files/test_slicing.py
 ROUNDS = int(os.environ.get("MASKMILL_TEST_ROUNDS", "1"))
 PIECES = [
     *'\n\n\r \t,;"\\{}[]é語😀\xa0\u2028\x85',

@@ -12,11 +12,11 @@ from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.storage import Entry
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.read import charsets, compression
-from maskmill.transforms.read.cleaning import unify_line_ends
 from maskmill.transforms.read.formats import columnar, detection, plain
-from maskmill.transforms.read.input_file import FileSlice, InputFile
-from maskmill.transforms.read.survey import survey_file
+from maskmill.transforms.read.formats.sniffing import sniff
+from maskmill.transforms.read.streams import charsets, compression
+from maskmill.transforms.read.streams.cleaning import unify_line_ends
+from maskmill.transforms.read.streams.input_file import FileSlice, InputFile
 
 _PEEKED_BYTES = 4096
 _REMOTE_LOOKUPS = 32
@@ -119,9 +119,9 @@ def _is_mappable_arrow(source: InputFile, head: bytes) -> bool:
 def _can_be_shared(source: InputFile, head: bytes) -> bool:
     if source.config.encoding == "auto" or not compression.is_cheap_to_repeat(head):
         return False
-    survey = survey_file(source)
-    boundary = plain.boundary_of(plain.layout_of(source, survey), source.config, survey.encoding)
-    return survey.format in ("tar", "zip") or bool(boundary and charsets.is_splittable(survey.encoding))
+    sniffed = sniff(source)
+    boundary = plain.boundary_of(plain.layout_of(source, sniffed), source.config, sniffed.encoding)
+    return sniffed.format in ("tar", "zip") or bool(boundary and charsets.is_splittable(sniffed.encoding))
 
 
 def _looks_sliceable(location: str, head: bytes, config: Config) -> bool:

@@ -12,8 +12,9 @@ from maskmill.schemas.errors import DataError, UsageError
 from maskmill.schemas.manifest import MANIFEST_NAME, WORK_FOLDER
 from maskmill.schemas.storage import Entry
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.read import compression, side_files
+from maskmill.transforms.read.files import side_files
 from maskmill.transforms.read.formats import detection
+from maskmill.transforms.read.streams import compression
 
 #: What a folder holds, by name and whether it is a folder (in a bucket, both can share a name), each with its
 #: real path. None stands for what can't be read.

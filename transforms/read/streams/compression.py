@@ -10,8 +10,8 @@ import zlib
 from collections.abc import Iterator
 from typing import Protocol
 
-from maskmill.transforms.read import limits
-from maskmill.transforms.read.input_file import InputFile
+from maskmill.transforms.read.streams import limits
+from maskmill.transforms.read.streams.input_file import InputFile
 
 SUFFIXES = (".gz", ".gzip", ".bgz", ".bz2", ".xz", ".zst", ".zstd")
 

@@ -8,8 +8,10 @@ from collections.abc import Iterable, Sequence
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import MaskmillError, UsageError
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.read import FileSlice, find_files, plan_slices
-from maskmill.transforms.read.where import parse_where
+from maskmill.transforms.read.files.listing import find_files
+from maskmill.transforms.read.files.slicing import plan_slices
+from maskmill.transforms.read.records.where import parse_where
+from maskmill.transforms.read.streams.input_file import FileSlice
 
 #: How many workers share a large compressed file where their real number isn't known.
 CLUSTER_WORKERS = 16

@@ -2,9 +2,9 @@
 
 from maskmill.schemas.config import Config, flag
 from maskmill.schemas.tally import Note, Tally
-from maskmill.transforms.read import fields
+from maskmill.transforms.read.files.side_files import MIXED, ONE_INPUT
 from maskmill.transforms.read.formats import plain
-from maskmill.transforms.read.side_files import MIXED, ONE_INPUT
+from maskmill.transforms.read.records import fields
 
 #: Prefixes the finding that each file leaves of its format.
 FORMAT = "format: "

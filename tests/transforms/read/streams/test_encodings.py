@@ -1,6 +1,6 @@
 import pytest
 
-from maskmill.transforms.read.charsets import guess_encoding
+from maskmill.transforms.read.streams.charsets import guess_encoding
 from support.corpora import COMPRESSORS, DOCUMENTS, TEXT_SUFFIXES, WRITERS, as_jsonl, as_text, read, refusal
 
 LEGACY = {

@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from maskmill.transforms.read import charsets, limits
-from maskmill.transforms.read.boundaries import Part
-from maskmill.transforms.read.cleaning import count_lines, is_utf8, repair_surrogates, unify_line_ends
-from maskmill.transforms.read.input_file import InputFile
+from maskmill.transforms.read.streams import charsets, limits
+from maskmill.transforms.read.streams.boundaries import Part
+from maskmill.transforms.read.streams.cleaning import count_lines, is_utf8, repair_surrogates, unify_line_ends
+from maskmill.transforms.read.streams.input_file import InputFile
 
 #: Never found in text. It is left by an interrupted download, a crash or an appended binary file.
 _HOLE = bytes(8)

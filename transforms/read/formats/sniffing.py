@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Iterator
 
 from maskmill.schemas.errors import DataError
-from maskmill.transforms.read import charsets, compression, decoding, limits
-from maskmill.transforms.read.cleaning import is_utf8, unify_line_ends
 from maskmill.transforms.read.formats import detection
-from maskmill.transforms.read.input_file import InputFile
+from maskmill.transforms.read.streams import charsets, compression, decoding, limits
+from maskmill.transforms.read.streams.cleaning import is_utf8, unify_line_ends
+from maskmill.transforms.read.streams.input_file import InputFile
 
 _CONTAINER_NAMES = {
     "parquet": "Parquet",
@@ -23,7 +23,7 @@ _LINES_THAT_SHOW_AN_ENCODING = 5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
-class Survey:
+class Sniffed:
     format: str
     is_sequential: bool  # it has no random access, and can be read only through `content`
     #: The file's bytes, decompressed, from `first_byte` on. It can be iterated once.
@@ -38,7 +38,7 @@ class Survey:
         return self.head if self.head_is_all else self.head[: self.head.rfind(b"\n") + 1]
 
 
-def survey_file(source: InputFile) -> Survey:
+def sniff(source: InputFile) -> Sniffed:
     method, chunks = _open(source)
     peeked, size = [], 0
     for chunk in chunks:
@@ -50,7 +50,7 @@ def survey_file(source: InputFile) -> Survey:
     chunks = itertools.chain(peeked, chunks)
     is_sequential = bool(method) or source.is_member or source.is_transcoded
     if container := _container(source, head, method):
-        return Survey(format=container, is_sequential=is_sequential, content=_content(source, chunks, 0))
+        return Sniffed(format=container, is_sequential=is_sequential, content=_content(source, chunks, 0))
 
     head_is_all = size <= limits.HEAD_BYTES
     encoding, first_byte = _declared_encoding(source, head)
@@ -71,7 +71,7 @@ def survey_file(source: InputFile) -> Survey:
         and detection.named_format(source.location) in (None, "text")
     ):
         source.doubt = f" (taken for {name} by its content; --format text reads it as it is)"
-    return Survey(
+    return Sniffed(
         format=name,
         is_sequential=is_sequential,
         content=_content(source, chunks, first_byte),

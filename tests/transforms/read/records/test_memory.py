@@ -5,7 +5,7 @@ import pytest
 
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError, UsageError
-from maskmill.transforms.read.memory import is_in_memory, write_as_arrow
+from maskmill.transforms.read.records.memory import is_in_memory, write_as_arrow
 from support.corpora import DOCUMENTS, as_jsonl, read
 
 TABLE = pa.table({"n": range(4), "text": DOCUMENTS})

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.read.input_file import InputFile, one_line
+from maskmill.transforms.read.streams.input_file import InputFile, one_line
 
 Path = tuple[str, ...]  # the names that lead to a nested field
 

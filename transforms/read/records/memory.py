@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError, UsageError
-from maskmill.transforms.read import fields
-from maskmill.transforms.read.where import parse_where
+from maskmill.transforms.read.records import fields
+from maskmill.transforms.read.records.where import parse_where
 
 _BATCH_BYTES = 4 << 20
 _BATCH_ROWS = 8192

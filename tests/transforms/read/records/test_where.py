@@ -6,7 +6,7 @@ import pytest
 
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import UsageError
-from maskmill.transforms.read.where import parse_where
+from maskmill.transforms.read.records.where import parse_where
 from support.corpora import read, refusal
 from support.records import FLAT, NESTED
 

@@ -10,7 +10,8 @@ import pytest
 
 from maskmill.schemas.config import Config
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.read import compression, find_files, limits, plan_slices, read_slice
+from maskmill.transforms.read import find_files, plan_slices, read_slice
+from maskmill.transforms.read.streams import compression, limits
 from support.corpora import COMPRESSORS, DOCUMENTS, WRITERS, as_jsonl, as_parquet, read, refusal
 
 READ_UNDER_A_CAP = """

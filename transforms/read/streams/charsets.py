@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Iterable
 
-from maskmill.transforms.read.cleaning import is_utf8
+from maskmill.transforms.read.streams.cleaning import is_utf8
 
 _MARKS = (
     (codecs.BOM_UTF8, "utf-8"),

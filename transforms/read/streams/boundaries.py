@@ -11,9 +11,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from maskmill.transforms.read import limits
-from maskmill.transforms.read.cleaning import count_lines, unify_line_ends
-from maskmill.transforms.read.input_file import FileSlice, InputFile
+from maskmill.transforms.read.streams import limits
+from maskmill.transforms.read.streams.cleaning import count_lines, unify_line_ends
+from maskmill.transforms.read.streams.input_file import FileSlice, InputFile
 
 LOOKAHEAD_BYTES = 2048  # no boundary's pattern looks further
 #: Past this offset, counting the lines before a slice would delay an error message too long.

@@ -8,8 +8,8 @@ import pytest
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.tally import sum_tallies
-from maskmill.transforms.read import limits
-from maskmill.transforms.read.fields import check_fields
+from maskmill.transforms.read.records.fields import check_fields
+from maskmill.transforms.read.streams import limits
 from support.corpora import read, refusal
 from support.records import FLAT, NESTED
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.read import limits
+from maskmill.transforms.read.streams import limits
 
 SURROGATES_REPLACED = "in.lone_surrogates_replaced"
 

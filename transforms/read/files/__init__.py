@@ -1,0 +1,1 @@
+"""Which files are read, and how they are cut into slices and grouped into tasks."""

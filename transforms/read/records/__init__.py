@@ -1,0 +1,1 @@
+"""From records with fields to their texts."""

@@ -1,0 +1,1 @@
+"""From a file's stored bytes to text: compression, archives and encodings."""
