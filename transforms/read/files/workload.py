@@ -11,6 +11,7 @@ from maskmill.schemas.tally import Tally
 from maskmill.transforms.read.files.listing import find_files
 from maskmill.transforms.read.files.slicing import plan_slices
 from maskmill.transforms.read.records.where import parse_where
+from maskmill.transforms.read.streams import compression
 from maskmill.transforms.read.streams.input_file import FileSlice
 
 #: How many workers share a large compressed file where their real number isn't known.
@@ -18,6 +19,11 @@ CLUSTER_WORKERS = 16
 _SMALLEST, _LARGEST = 2**21, 2**26
 _TASKS_WANTED = 64  # enough to keep many cores busy to the end
 _BYTES_PER_FILE = 2**13  # opening a file costs about as much as reading this
+#: About how many bytes of text a stored byte holds, by the end of the file's name.
+_EXPANSIONS = (
+    ((*compression.SUFFIXES, ".tgz", ".tbz2", ".txz", ".tzst", ".zip"), 3),
+    ((".parquet", ".pq"), 2),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +31,11 @@ class Workload:
     tasks: list[tuple[FileSlice, ...]]
     tally: Tally  # of the files found and skipped
     recipe: str = ""  # names the options that reading and tokenizing depend on
+
+    @property
+    def text_bytes(self) -> int:
+        """Roughly, from the files' sizes and names alone."""
+        return sum(_text_bytes(part.location, part.stored_bytes) for task in self.tasks for part in task)
 
     def name_of(self, task: tuple[FileSlice, ...]) -> str:
         return hashlib.sha256(ascii((self.recipe, task)).encode()).hexdigest()[:32]
@@ -60,6 +71,11 @@ def plan_workload(
         tasks[-1].append(file_slice)
         room -= file_slice.stored_bytes + _BYTES_PER_FILE
     return Workload([tuple(task) for task in tasks], tally)
+
+
+def _text_bytes(location: str, size: int) -> int:
+    name = location[-8:].lower()
+    return size * next((times for suffixes, times in _EXPANSIONS if name.endswith(suffixes)), 1)
 
 
 def _is_text(given: str) -> bool:
