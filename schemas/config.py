@@ -11,12 +11,13 @@ from typing import Any
 from maskmill.schemas.errors import UsageError, spelled_as
 from maskmill.schemas.formats import FORMATS
 from maskmill.schemas.mask_weights import checked_weights
+from maskmill.schemas.masking import SCHEMES
 from maskmill.schemas.tokenizer_object import capture_tokenizer
 
 CHOICES: Mapping[str, tuple[str, ...]] = {
     "objective": ("mlm", "nsp", "sop"),
     "packing": ("best-fit", "none"),
-    "masking": ("token", "word", "span", "bernoulli"),
+    "masking": tuple(SCHEMES),
     "sentences": ("lines", "split"),
     "format": tuple(FORMATS),
     "documents": ("blank-line", "line", "file"),
