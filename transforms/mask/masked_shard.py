@@ -2,16 +2,19 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from maskmill.schemas.config import Config, makes_pairs, rate_of
+from maskmill.schemas.config import Config, dupes_of, makes_pairs, rate_of
+from maskmill.schemas.masking import MaskRule
 from maskmill.schemas.shards import shard_schema, token_dtype
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.mask.masker import Masker
+from maskmill.transforms.mask.text import RowTokens
+from maskmill.transforms.numeric.arrays import bounds_of
 from maskmill.transforms.numeric.draws import draw, purpose_key
 from maskmill.transforms.pack.packed_shard import PackedShard
 from maskmill.transforms.pack.rows import Rows, join_rows, list_array
@@ -36,6 +39,7 @@ class MaskedShard:
 
     _info: ShardInfo
     _packed: PackedShard
+    _weights: Mapping[int, float]
 
     @property
     def split(self) -> str:
@@ -43,22 +47,28 @@ class MaskedShard:
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """The record batches that `Write` stores."""
-        return (batch.columns for batch in masked_batches(self._info, self._packed._rows(Tally()), Tally()))
+        return (batch.columns for batch in self._batches(Tally()))
+
+    def _batches(self, tally: Tally) -> Iterator[MaskedBatch]:
+        return masked_batches(self._info, self._packed._rows(tally), tally, self._weights)
 
 
-def mask_shard(shard: PackedShard, config: Config) -> MaskedShard:
+def mask_shard(shard: PackedShard, config: Config, weights: Mapping[int, float]) -> MaskedShard:
     check_words(shard._info.vocabulary, config)
     info = dataclasses.replace(shard._info, config=after_step("Mask", shard._info.config, config))
-    return MaskedShard(info, shard)
+    return MaskedShard(info, shard, weights)
 
 
-def masked_batches(info: ShardInfo, stream: Iterable[Rows], tally: Tally) -> Iterator[MaskedBatch]:
+def masked_batches(
+    info: ShardInfo, stream: Iterable[Rows], tally: Tally, weights: Mapping[int, float] | None = None
+) -> Iterator[MaskedBatch]:
     """The batches depend on the rows alone, not on the portions in which they come."""
-    config, split = info.config, info.split
-    masker = Masker(info.vocabulary, config, split)
-    schema = shard_schema(info.vocabulary.size, pairs=makes_pairs(config))
-    id_bytes, masks = token_dtype(info.vocabulary.size).itemsize, masker.masks_per_row
-    token_bytes = id_bytes + masks * rate_of(config, split) * (2 + id_bytes)
+    config, split, vocabulary = info.config, info.split, info.vocabulary
+    rule = MaskRule.of(config)._replace(masked_lm_prob=rate_of(config, split))
+    masker = Masker(rule, vocabulary.special_ids, vocabulary.unused_ids, vocabulary.word_flags, weights or {})
+    schema, dtype = shard_schema(vocabulary.size, pairs=makes_pairs(config)), token_dtype(vocabulary.size)
+    masks = 1 if makes_pairs(config) else dupes_of(config, split)
+    token_bytes = dtype.itemsize + masks * rule.masked_lm_prob * (2 + dtype.itemsize)
     for part, portions in itertools.groupby(stream, lambda rows: rows.part):
         part_key, done = purpose_key(config.seed, f"{split} masks", info.number, part), 0
         for rows, batch_rows in _in_batches(portions, token_bytes, row_bytes=40 + 8 * masks):
@@ -67,14 +77,20 @@ def masked_batches(info: ShardInfo, stream: Iterable[Rows], tally: Tally) -> Ite
             keys = draw(part_key, done + np.arange(sequences))
             keys = draw(draw(keys, rows.sequences["document_ids"]), rows.sequences["document_offsets"])
             done += sequences
-            positions, replacements, sizes = masker.mask(rows, keys, tally)
+            lengths = rows.sequences["sequence_lengths"].astype(np.int64)
+            starts = bounds_of(lengths)[bounds_of(rows.sequence_counts)[:-1]]
+            tokens = RowTokens(rows.input_ids.astype(np.uint32), starts, rows.sequence_counts, lengths)
+            positions, replacements, sizes, drawn = masker.mask(tokens, keys, masks)
             per_row = np.full(len(rows), masks)
             columns = rows.to_arrow(
                 schema,
                 masked_lm_positions=list_array(list_array(positions, sizes), per_row),
-                masked_lm_replacements=list_array(list_array(replacements, sizes), per_row),
+                masked_lm_replacements=list_array(list_array(replacements.astype(dtype), sizes), per_row),
             )
             counts = {"rows": len(rows), "sequences": sequences, "tokens": len(rows.input_ids)}
+            masked, changed, over_cap = drawn.tolist()
+            counts |= {"predictions": len(positions), "predictions_over_cap": over_cap, "masked": masked}
+            counts |= {"replaced": changed - masked, "kept": len(positions) - changed}
             if makes_pairs(config):
                 counts["pairs_labelled_1"] = int(np.count_nonzero(rows.sequences["next_sentence_labels"]))
             tally.counts.update({f"{split}.{name}": count for name, count in counts.items()})

@@ -1,72 +1,109 @@
-"""Finds what can be masked in some rows: their text tokens, and the words that those make."""
+"""Finds what can be masked in some rows: their text tokens, the words that those make, and their weights."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from maskmill.transforms.numeric.arrays import Bools, Bytes, Int64s, UInt32s, bounds_of
+from maskmill.transforms.numeric.arrays import Bools, Bytes, Floats, Int64s, UInt32s
 from maskmill.transforms.numeric.compiled import lean_kernel, signed
-from maskmill.transforms.pack.rows import Rows
 from maskmill.transforms.tokenize.word_starts import starts_word
 
 
-class Text(NamedTuple):
-    """Where the tokens that are not special lie in some rows."""
+class RowTokens(NamedTuple):
+    """Rows of sequences, which may lie anywhere in one array."""
 
-    tokens: UInt32s  # [token]: all of them, row after row
-    row_bounds: Int64s  # [sequence, 2]: where its row starts and ends in `tokens`
+    tokens: UInt32s
+    row_starts: Int64s  # [row], in `tokens`
+    sequence_counts: Int64s  # [row]
+    sequence_lengths: Int64s  # [sequence]
+
+
+class TextTokens(NamedTuple):
+    """Where the tokens that are not special lie. The last five fields are empty unless they are needed."""
+
+    row_bounds: Int64s  # [sequence, 2]: where its row starts and ends in the rows' tokens
     positions: NDArray[np.uint16]  # [text token], in its row
     bounds: Int64s  # [sequence + 1], in text tokens
-
-
-class Words(NamedTuple):
-    """Sequence s has `bounds[firsts[s]:firsts[s + 1]]`: where each word starts in its text, and the text's end."""
-
-    bounds: Int64s
-    firsts: Int64s  # [sequence + 1]
+    #: Sequence s has `word_bounds[first_words[s]:first_words[s + 1]]`: where each word starts in its text, and the end.
+    word_bounds: Int64s
+    first_words: Int64s  # [sequence + 1]
     b_words: Int64s  # [sequence]: the first word of a pair's B, or 0
+    weights: Floats  # [text token]: its own or, if words are needed, its word's
+    is_weighted: Bools  # [sequence]: whether any weight differs from 1
 
 
-def find_text(rows: Rows, is_text: Bools) -> Text:
-    tokens, sequence_bounds = rows.input_ids.astype(np.uint32), bounds_of(rows.sequences["sequence_lengths"])
-    edges = sequence_bounds[bounds_of(rows.sequence_counts)]
-    row_bounds = np.repeat(np.stack([edges[:-1], edges[1:]], axis=1), rows.sequence_counts, axis=0)
-    text = Text(tokens, row_bounds, np.empty(len(tokens), np.uint16), np.zeros_like(sequence_bounds))
-    _find_text(text, sequence_bounds, is_text)
+def find_text(
+    rows: RowTokens, is_text: Bools, word_flags: Bytes | None, weights: Floats | None
+) -> TextTokens:
+    tokens, sequences = len(rows.tokens), len(rows.sequence_lengths)
+    has_words, has_weights = word_flags is not None, weights is not None
+    text = TextTokens(
+        np.empty((sequences, 2), np.int64),
+        np.empty(tokens, np.uint16),
+        np.zeros(sequences + 1, np.int64),
+        np.empty((tokens + sequences) * has_words, np.int64),
+        np.zeros((sequences + 1) * has_words, np.int64),
+        np.zeros(sequences * has_words, np.int64),
+        np.empty(tokens * has_weights),
+        np.zeros(sequences * has_weights, np.bool_),
+    )
+    _find_text(rows, is_text, text)
+    if word_flags is not None:
+        _find_words(rows.tokens, word_flags, text)
+    if weights is not None:
+        _find_weights(rows.tokens, weights, text)
     return text
 
 
-def find_words(text: Text, word_flags: Bytes) -> Words:
-    bounds = np.empty(len(text.tokens) + len(text.bounds), np.int64)
-    words = Words(bounds, np.zeros_like(text.bounds), np.zeros_like(text.bounds))
-    _find_words(text, word_flags, words)
-    return words
+@lean_kernel
+def _find_text(rows: RowTokens, is_text: Bools, text: TextTokens) -> None:
+    found = first = 0
+    for row in range(len(rows.row_starts)):
+        tokens, end, last = rows.tokens[rows.row_starts[row] :], 0, first + rows.sequence_counts[row]
+        for sequence in range(first, last):
+            start, end = end, end + rows.sequence_lengths[sequence]
+            for position in range(start, end):
+                text.positions[np.uint64(found)] = position
+                found += is_text[tokens[np.uint64(position)]]
+            text.bounds[sequence + 1] = found
+        for sequence in range(first, last):
+            text.row_bounds[sequence, 0] = rows.row_starts[row]
+            text.row_bounds[sequence, 1] = rows.row_starts[row] + end
+        first = last
 
 
 @lean_kernel
-def _find_text(text: Text, sequence_bounds: Int64s, is_text: Bools) -> None:
-    found = 0
-    for sequence in range(len(sequence_bounds) - 1):
-        row_start = text.row_bounds[sequence, 0]
-        for at in range(sequence_bounds[sequence], sequence_bounds[sequence + 1]):
-            text.positions[np.uint64(found)] = at - row_start
-            found += is_text[text.tokens[np.uint64(at)]]
-        text.bounds[sequence + 1] = found
-
-
-@lean_kernel
-def _find_words(text: Text, word_flags: Bytes, words: Words) -> None:
+def _find_words(tokens: UInt32s, word_flags: Bytes, text: TextTokens) -> None:
     found = 0
     for sequence in range(len(text.bounds) - 1):
         first, end = text.bounds[sequence], text.bounds[sequence + 1]
-        row = text.tokens[text.row_bounds[sequence, 0] : text.row_bounds[sequence, 1]]
+        row = tokens[text.row_bounds[sequence, 0] : text.row_bounds[sequence, 1]]
         for at in range(first, end):
             follows_special = at == first or text.positions[at - 1] + 1 != text.positions[at]
             if follows_special:
-                words.b_words[sequence] = found - words.firsts[sequence]
-            words.bounds[found] = at - first
+                text.b_words[sequence] = found - text.first_words[sequence]
+            text.word_bounds[found] = at - first
             found += follows_special or starts_word(word_flags, row, signed(text.positions[at]))
-        words.bounds[found] = end - first
+        text.word_bounds[found] = end - first
         found += 1
-        words.firsts[sequence + 1] = found
+        text.first_words[sequence + 1] = found
+
+
+@lean_kernel
+def _find_weights(tokens: UInt32s, weights: Floats, text: TextTokens) -> None:
+    for sequence in range(len(text.bounds) - 1):
+        row, first = tokens[text.row_bounds[sequence, 0] :], text.bounds[sequence]
+        own, is_weighted = text.weights[first : text.bounds[sequence + 1]], False
+        for token in range(len(own)):
+            own[token] = weights[row[text.positions[np.uint64(first + token)]]]
+            is_weighted |= own[token] != 1
+        text.is_weighted[sequence] = is_weighted
+        if is_weighted and len(text.first_words):
+            for word in range(text.first_words[sequence], text.first_words[sequence + 1] - 1):
+                start, stop = text.word_bounds[word], text.word_bounds[word + 1]
+                lowest = highest = own[start]
+                for token in range(start + 1, stop):
+                    lowest, highest = min(lowest, own[token]), max(highest, own[token])
+                for token in range(start, stop):
+                    own[token] = highest if lowest else 0

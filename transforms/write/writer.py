@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from maskmill.schemas import storage
 from maskmill.schemas.manifest import Shard, StoredFile
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.mask.masked_shard import MaskedBatch, MaskedShard, masked_batches
+from maskmill.transforms.mask.masked_shard import MaskedBatch, MaskedShard
 from maskmill.transforms.runtime.destination import Destination, name_for
 from maskmill.transforms.runtime.monitor import Monitor
 from maskmill.transforms.write.shard_file import write_shard_file
@@ -31,7 +31,7 @@ def write_shard(shard: MaskedShard, destination: Destination, monitor: Monitor) 
     parts, tally = [], Tally()
 
     def batches() -> Iterator[MaskedBatch]:
-        for batch in masked_batches(shard._info, shard._packed._rows(tally), tally):
+        for batch in shard._batches(tally):
             yield batch
             monitor.advance(batch.tokens)
 

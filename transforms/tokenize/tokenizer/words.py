@@ -11,6 +11,7 @@ from maskmill.transforms.tokenize.tokenizer.definition import (
     fallback_byte,
     is_byte_level,
     model_kind,
+    token_ids,
 )
 
 # A token's flags.
@@ -32,6 +33,20 @@ _IS_THAI_LIKE = re.compile(f"[{_THAI_LIKE}]").match
 _IS_UNSPACED = re.compile(f"[{_THAI_LIKE}{_HAN_AND_KANA}]").match
 # The same scripts by their first bytes, for a token that holds a part of a character.
 _IS_UNSPACED_PART = re.compile(rb"[\xe3-\xe9]|\xe0[\xb8-\xbf]|\xe1[\x80-\x82\x9e\x9f]|\xef[\xbc-\xbe]").match
+
+
+def tokens_by_id(definition: Definition) -> list[str]:
+    """An id that no token has gets the empty string."""
+    ids = token_ids(definition)
+    tokens = [""] * (max(ids.values()) + 1)
+    for token, token_id in ids.items():
+        tokens[token_id] = token
+    return tokens
+
+
+def is_unspaced(word: str) -> bool:
+    """Whether it starts in a script without spaces between words."""
+    return bool(_IS_UNSPACED(word))
 
 
 def word_flags(definition: Definition, tokens: list[str]) -> bytes | None:

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from maskmill.schemas import Config
-from maskmill.schemas.tally import Tally
+from maskmill.schemas.masking import MaskRule
 from maskmill.transforms.mask.masker import Masker
+from maskmill.transforms.mask.text import RowTokens
 from maskmill.transforms.numeric.draws import HALF, below, draw, fraction
-from maskmill.transforms.pack.rows import Rows
 from maskmill.transforms.tokenize.tokenizer.loading import load_tokenizer
 from support.toy import write_tokenizer
 
@@ -32,9 +32,11 @@ def test_tokens_are_chosen_and_changed_as_the_slow_version_does(tmp_path, rate):
     ordinary = [token for token in range(vocabulary.size) if token not in special.all]
     texts = [[special.cls, *rng.choice(ordinary, n), special.sep] for n in (1, 7, 63, 64, 65, 128, 510)]
     lengths, keys = np.array(list(map(len, texts))), rng.integers(2**64, size=len(texts), dtype=np.uint64)
-    rows = Rows(np.concatenate(texts).astype(np.uint16), np.ones_like(lengths), {"sequence_lengths": lengths})
+    rows = RowTokens(
+        np.concatenate(texts).astype(np.uint32), lengths.cumsum() - lengths, np.ones_like(lengths), lengths
+    )
 
-    masks = Masker(vocabulary, config, "train").mask(rows, keys, Tally())
+    masks = Masker(MaskRule.of(config), special, (), vocabulary.word_flags, {}).mask(rows, keys, 2)
 
     with np.errstate(over="ignore"):
         expected = [
