@@ -177,7 +177,7 @@ def _build(arguments: argparse.Namespace) -> int:
     started = time.monotonic()
     import_beam(with_connectors=arguments.needs_connectors)
     from maskmill.pipeline.building import build
-    from maskmill.transforms.tokenize.encoding.engine import use_one_thread
+    from maskmill.transforms.tokenize.encoding.library import use_one_thread
 
     use_one_thread()  # the workers keep the cores busy
     manifest = build(

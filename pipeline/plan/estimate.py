@@ -24,7 +24,7 @@ from maskmill.transforms.read import review
 from maskmill.transforms.read.files.workload import Workload, plan_workload, stored_bytes
 from maskmill.transforms.shuffle.layout import ShardPlan, plan_shards, stored_tokens
 from maskmill.transforms.tokenize.census import Census
-from maskmill.transforms.tokenize.encoding.engine import use_one_thread
+from maskmill.transforms.tokenize.encoding.library import use_one_thread
 from maskmill.transforms.tokenize.losses import loss_warnings
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, load_tokenizer
 from maskmill.transforms.write.warnings import find_warnings

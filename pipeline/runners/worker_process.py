@@ -19,7 +19,7 @@ if __name__ == "__main__":
     threading.Thread(target=_exit_with_build, args=(sys.argv[1], int(sys.argv[2])), daemon=True).start()
     from apache_beam.runners.worker import sdk_worker_main
 
-    from maskmill.transforms.tokenize.encoding.engine import use_one_thread
+    from maskmill.transforms.tokenize.encoding.library import use_one_thread
 
     use_one_thread()
     sdk_worker_main.main([])

@@ -17,7 +17,7 @@ from maskmill.transforms.runtime.elements import ConfiguredTransform, LazyCoder,
 from maskmill.transforms.tokenize.batching import DocumentBatcher
 from maskmill.transforms.tokenize.blocks import BlockMerger
 from maskmill.transforms.tokenize.census import Census, sum_censuses
-from maskmill.transforms.tokenize.encoding.engine import use_one_thread
+from maskmill.transforms.tokenize.encoding.library import use_one_thread
 from maskmill.transforms.tokenize.filters import Exclusions, load_exclusions
 from maskmill.transforms.tokenize.pieces import DocumentTokenizer
 

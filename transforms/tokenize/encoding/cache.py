@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from maskmill.transforms.tokenize.encoding.cuts import cut_into_words
-from maskmill.transforms.tokenize.encoding.lists import IdLists, JoinedTexts, gather
+from maskmill.transforms.tokenize.encoding.joined import IdLists, JoinedTexts, gather
 from maskmill.transforms.tokenize.encoding.word_table import WordTable
 
 #: When the cache is full it starts afresh; common words are back within a few MB of text. It takes up to 130 MB.

@@ -14,7 +14,7 @@ import numpy as np
 from maskmill.transforms.numeric.arrays import Bools, Bytes, Int64s, UInt32s, bounds_of
 from maskmill.transforms.numeric.compiled import helper, lean_kernel, signed
 from maskmill.transforms.tokenize.encoding.cuts import PLAIN_RANGES
-from maskmill.transforms.tokenize.encoding.lists import JoinedTexts
+from maskmill.transforms.tokenize.encoding.joined import JoinedTexts
 
 _MORE_RANGES = (
     (0x00A1, 0x00A7),  # Latin-1 signs

@@ -22,7 +22,7 @@ import numpy as np
 
 from maskmill.transforms.numeric.arrays import Bools, Bytes, UInt32s
 from maskmill.transforms.numeric.compiled import helper, lean_kernel, signed
-from maskmill.transforms.tokenize.encoding.lists import JoinedTexts
+from maskmill.transforms.tokenize.encoding.joined import JoinedTexts
 from maskmill.transforms.tokenize.tokenizer.definition import Definition, added_tokens, steps
 
 #: Letters and punctuation of widely used scripts. Listed, so as not to depend on a version of Unicode.

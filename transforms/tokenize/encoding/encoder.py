@@ -12,9 +12,9 @@ from maskmill.schemas.tally import Tally
 from maskmill.transforms.numeric.arrays import Int64s, Tokens, bounds_of, sum_within
 from maskmill.transforms.tokenize.encoding.cache import WordCache
 from maskmill.transforms.tokenize.encoding.cuts import IS_PLAIN, cut_characters, follows_plain
-from maskmill.transforms.tokenize.encoding.engine import Engine, hide_special_tokens
+from maskmill.transforms.tokenize.encoding.joined import IdLists, JoinedTexts
+from maskmill.transforms.tokenize.encoding.library import Library, hide_special_tokens
 from maskmill.transforms.tokenize.encoding.lines import stripped_lines
-from maskmill.transforms.tokenize.encoding.lists import IdLists, JoinedTexts
 from maskmill.transforms.tokenize.encoding.native import native_encoder
 from maskmill.transforms.tokenize.tokenizer.definition import Definition, is_byte_level
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
@@ -34,10 +34,10 @@ class _Backend:
     def __init__(self, tokenizer: Tokenizer) -> None:
         definition, vocabulary = json.loads(tokenizer.definition), tokenizer.vocabulary
         hidden, separator = hide_special_tokens(definition, vocabulary)
-        self._engine = Engine(hidden, separator, vocabulary.special_ids.mask)
+        self._library = Library(hidden, separator, vocabulary.special_ids.mask)
         self.is_byte_level = is_byte_level(definition)
         self.cuts = cut_characters(definition, vocabulary.special_ids.all)
-        if not _cuts_pass_probe(self._engine, self.cuts):
+        if not _cuts_pass_probe(self._library, self.cuts):
             self.cuts = b""
         self._cache: WordCache | None = None
         self._definition: Definition | None = hidden if self.cuts else None  # until the cache is started
@@ -47,12 +47,12 @@ class _Backend:
         self._bytes_seen += texts.size
         if self._bytes_seen > SMALL_CORPUS_BYTES:
             self.start_cache()
-        return (self._cache or self._engine).encode(texts)
+        return (self._cache or self._library).encode(texts)
 
     def start_cache(self) -> None:
         with self._starting:
             if self._definition is not None:
-                encode_words = native_encoder(self._definition, self._engine) or self._engine.encode_words
+                encode_words = native_encoder(self._definition, self._library) or self._library.encode_words
                 self._cache, self._definition = WordCache(encode_words, self.cuts), None
 
 
@@ -139,13 +139,13 @@ def _groups(texts: list[bytes], sizes: Int64s) -> Iterator[JoinedTexts]:
         start = stop
 
 
-def _cuts_pass_probe(engine: Engine, characters: bytes) -> bool:
+def _cuts_pass_probe(library: Library, characters: bytes) -> bool:
     probe = JoinedTexts.join([_PROBE])
     cuts = [
         i for i in range(1, probe.size) if _PROBE[i] in characters and follows_plain(probe.utf8, i, IS_PLAIN)
     ]
     words = JoinedTexts(probe.utf8, np.array([0, *cuts, probe.size], np.uint32))
-    return not cuts or np.array_equal(engine.encode_words(words).ids, engine.encode(probe).ids)
+    return not cuts or np.array_equal(library.encode_words(words).ids, library.encode(probe).ids)
 
 
 def _last_cut(text: bytes, start: int, characters: bytes) -> int | None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from maskmill.transforms.numeric.arrays import Bools, Bytes, Int64s, UInt32s
 from maskmill.transforms.numeric.compiled import lean_kernel, signed
-from maskmill.transforms.tokenize.encoding.lists import PADDING, JoinedTexts
+from maskmill.transforms.tokenize.encoding.joined import PADDING, JoinedTexts
 
 _IS_SPACE = np.array([bytes([byte]).isspace() for byte in range(256)])
 

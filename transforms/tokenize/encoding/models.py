@@ -11,15 +11,15 @@ import numpy as np
 from maskmill.transforms.numeric.arrays import Bytes, Floats, Int32s, Int64s, UInt32s, bounds_of
 from maskmill.transforms.numeric.compiled import helper, lean_kernel, signed
 from maskmill.transforms.tokenize.encoding.edges import NONE, edges_of, follow
-from maskmill.transforms.tokenize.encoding.engine import BYTE_ALPHABET
-from maskmill.transforms.tokenize.encoding.lists import IdLists
+from maskmill.transforms.tokenize.encoding.joined import IdLists
+from maskmill.transforms.tokenize.encoding.library import BYTE_ALPHABET
 from maskmill.transforms.tokenize.encoding.splitting import Parts
 
 LONGEST_PART = 512  # in bytes; BPE takes time by its square
 START, _CONTINUATION = -1, -2  # the roots of a trie
 
 
-class Model(NamedTuple):
+class ModelKernel(NamedTuple):
     kernel: Callable[..., None]
     tables: tuple[Any, ...]
     make_scratch: Callable[[], tuple[Any, ...]] = tuple
@@ -31,7 +31,7 @@ class Model(NamedTuple):
         return IdLists(ids, bounds)
 
 
-def wordpiece(model: dict[str, Any]) -> Model | None:
+def wordpiece(model: dict[str, Any]) -> ModelKernel | None:
     vocab, prefix = model["vocab"], model.get("continuing_subword_prefix")
     if model.get("unk_token") not in vocab or prefix != "##":
         return None
@@ -40,10 +40,10 @@ def wordpiece(model: dict[str, Any]) -> Model | None:
     trie = edges_of(roots, *spell([token.removeprefix(prefix) for token in vocab]))
     token_ids = np.fromiter(vocab.values(), np.uint32, len(vocab))
     longest = model["max_input_chars_per_word"]
-    return trie and Model(_wordpiece, (*trie, token_ids, vocab[model["unk_token"]], longest))
+    return trie and ModelKernel(_wordpiece, (*trie, token_ids, vocab[model["unk_token"]], longest))
 
 
-def byte_level_bpe(model: dict[str, Any]) -> Model | None:
+def byte_level_bpe(model: dict[str, Any]) -> ModelKernel | None:
     if any(map(model.get, ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "ignore_merges"))):
         return None
     vocab, merges = model["vocab"], model["merges"]
@@ -52,7 +52,7 @@ def byte_level_bpe(model: dict[str, Any]) -> Model | None:
     rights = np.array([vocab[right] for _, right in merges], np.uint32)
     merged = np.array([vocab[left + right] for left, right in merges], np.int64)
     pairs = edges_of(~lefts, rights, np.arange(len(merges) + 1))
-    return pairs and Model(_bpe, (*pairs, byte_ids, merged), lambda: (np.empty(LONGEST_PART),))
+    return pairs and ModelKernel(_bpe, (*pairs, byte_ids, merged), lambda: (np.empty(LONGEST_PART),))
 
 
 def spell(tokens: list[str]) -> tuple[UInt32s, Int64s]:

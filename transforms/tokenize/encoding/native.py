@@ -14,13 +14,13 @@ import numpy as np
 from maskmill.schemas.errors import DataError
 from maskmill.transforms.tokenize.encoding import characters, models, splitting, unigram
 from maskmill.transforms.tokenize.encoding.characters import SIMPLE_CHARACTERS, WHITESPACE, CharacterTable
-from maskmill.transforms.tokenize.encoding.engine import Engine, normal_forms
-from maskmill.transforms.tokenize.encoding.lists import IdLists, JoinedTexts, gather
+from maskmill.transforms.tokenize.encoding.joined import IdLists, JoinedTexts, gather
+from maskmill.transforms.tokenize.encoding.library import Library, normal_forms
 from maskmill.transforms.tokenize.tokenizer.definition import Definition, added_tokens, steps
 
 
 class _Family(NamedTuple):
-    model: Callable[[dict[str, Any]], models.Model | None]
+    model: Callable[[dict[str, Any]], models.ModelKernel | None]
     style: int
     class_of: Callable[[str], int]
     drops_spaces: bool
@@ -56,8 +56,8 @@ _PROBE = [
 ]
 
 
-def native_encoder(definition: Definition, engine: Engine) -> Callable[[JoinedTexts], IdLists] | None:
-    """A quicker `engine.encode_words`, if there is one for this definition, which must allow cuts."""
+def native_encoder(definition: Definition, library: Library) -> Callable[[JoinedTexts], IdLists] | None:
+    """A quicker `library.encode_words`, if there is one for this definition, which must allow cuts."""
     splitters = steps(definition.get("pre_tokenizer"))
     family = _FAMILIES.get((definition["model"]["type"], *(step["type"] for step in splitters)))
     if family is None or (family.style == splitting.METASPACE and not _is_usual_metaspace(splitters[-1])):
@@ -78,12 +78,12 @@ def native_encoder(definition: Definition, engine: Engine) -> Callable[[JoinedTe
         numbers = np.arange(len(is_left), dtype=np.uint32)
         numbers[is_left] = len(numbers) + np.arange(np.count_nonzero(is_left))
         return gather(
-            numbers, IdLists(ids, part_bounds[first_parts]), engine.encode_words(words.where(is_left))
+            numbers, IdLists(ids, part_bounds[first_parts]), library.encode_words(words.where(is_left))
         )
 
     probe = JoinedTexts.join(_PROBE)
     try:
-        agrees = all(map(np.array_equal, encode_words(probe), engine.encode_words(probe)))
+        agrees = all(map(np.array_equal, encode_words(probe), library.encode_words(probe)))
     except DataError:  # it has no unknown token, and the corpus may well need none
         return None
     return encode_words if agrees else None

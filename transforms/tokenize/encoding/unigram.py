@@ -7,7 +7,7 @@ import numpy as np
 from maskmill.transforms.numeric.arrays import Bytes, Floats, Int32s, Int64s, UInt32s
 from maskmill.transforms.numeric.compiled import helper, lean_kernel, prefetch, signed
 from maskmill.transforms.tokenize.encoding.edges import NONE, edges_of, first_slot, follow
-from maskmill.transforms.tokenize.encoding.models import LONGEST_PART, START, Model, spell
+from maskmill.transforms.tokenize.encoding.models import LONGEST_PART, START, ModelKernel, spell
 
 # The library's scores can differ from ours in the last digit, which would decide a tie such as "0 00" and "00 0".
 _CLOSEST_SCORES = 1e-4
@@ -36,12 +36,12 @@ class _Lattice(NamedTuple):
     last_tokens: Int64s
 
 
-def unigram(model: dict[str, Any]) -> Model | None:
+def unigram(model: dict[str, Any]) -> ModelKernel | None:
     vocab = model["vocab"]
     labels, bounds = spell([token for token, _ in vocab])
     trie = edges_of(np.full(len(vocab), START, np.int64), labels, bounds)
     scores = np.array([score for _, score in vocab], np.float64)
-    return trie and Model(_unigram, (*trie, scores, np.diff(bounds).astype(np.int32)), _scratch)
+    return trie and ModelKernel(_unigram, (*trie, scores, np.diff(bounds).astype(np.int32)), _scratch)
 
 
 def _scratch() -> tuple[_Matches, _Searches, _Lattice]:

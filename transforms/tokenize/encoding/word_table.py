@@ -13,7 +13,7 @@ import numpy as np
 
 from maskmill.transforms.numeric.arrays import Bytes, Int64s, UInt32s, UInt64s
 from maskmill.transforms.numeric.compiled import helper, lean_kernel, prefetch, signed
-from maskmill.transforms.tokenize.encoding.lists import PADDING, JoinedTexts
+from maskmill.transforms.tokenize.encoding.joined import PADDING, JoinedTexts
 
 _HEAD_BYTES = 15
 _FIRST_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)

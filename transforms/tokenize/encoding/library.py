@@ -12,7 +12,7 @@ import numpy as np
 
 from maskmill.schemas.errors import DataError, UsageError
 from maskmill.transforms.numeric.arrays import UInt32s, bounds_of
-from maskmill.transforms.tokenize.encoding.lists import IdLists, JoinedTexts
+from maskmill.transforms.tokenize.encoding.joined import IdLists, JoinedTexts
 from maskmill.transforms.tokenize.tokenizer.definition import (
     Definition,
     added_token,
@@ -61,7 +61,7 @@ def hide_special_tokens(definition: Definition, vocabulary: Vocabulary) -> tuple
     return renamed, mask_token
 
 
-class Engine:
+class Library:
     """Gives a text's ids, without special tokens around them. Any number of threads may use it at once."""
 
     def __init__(self, definition: Definition, separator: str, separator_id: int) -> None:
@@ -70,9 +70,9 @@ class Engine:
 
         self._separator, self._separator_id = separator.encode(), separator_id
         try:
-            library: Any = tokenizers.Tokenizer.from_str(msgspec.json.encode(definition).decode())
-            self._is_compiled = hasattr(library, "compile")
-            self._library = library.compile() if self._is_compiled else library
+            loaded: Any = tokenizers.Tokenizer.from_str(msgspec.json.encode(definition).decode())
+            self._is_compiled = hasattr(loaded, "compile")
+            self._tokenizer = loaded.compile() if self._is_compiled else loaded
         except Exception as error:  # the library raises bare Exceptions
             remedy = (
                 "save it again with this version, or upgrade tokenizers"
@@ -120,9 +120,9 @@ class Engine:
     def _encode_batch(self, texts: list[str]) -> list[UInt32s]:
         try:
             if self._is_compiled:
-                encodings = self._library.encode_batch(texts, add_special_tokens=False)
+                encodings = self._tokenizer.encode_batch(texts, add_special_tokens=False)
                 return [np.from_dlpack(e.ids_dlpack).astype(np.uint32) for e in encodings]
-            encodings = self._library.encode_batch_fast(texts, add_special_tokens=False)
+            encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         except MemoryError:
             raise
         except Exception as error:
@@ -143,7 +143,7 @@ def normal_forms(normalizer: dict[str, Any] | None, texts: list[str]) -> list[st
         "pre_tokenizer": {"type": "ByteLevel", **switches},
         "model": {"type": "BPE", "vocab": vocab, "merges": []},
     }
-    ids, bounds = Engine(definition, "\x7f", 256).encode_words(
+    ids, bounds = Library(definition, "\x7f", 256).encode_words(
         JoinedTexts.join([text.encode() for text in texts])
     )
     utf8 = ids.astype(np.uint8).tobytes()

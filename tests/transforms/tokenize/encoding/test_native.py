@@ -12,8 +12,8 @@ from maskmill.schemas import Config
 from maskmill.transforms.tokenize.encoding import characters, splitting
 from maskmill.transforms.tokenize.encoding.characters import SIMPLE_CHARACTERS, CharacterTable
 from maskmill.transforms.tokenize.encoding.cuts import IS_PLAIN, cut_into_words
-from maskmill.transforms.tokenize.encoding.engine import Engine, hide_special_tokens, normal_forms
-from maskmill.transforms.tokenize.encoding.lists import IdLists, JoinedTexts, gather
+from maskmill.transforms.tokenize.encoding.joined import IdLists, JoinedTexts, gather
+from maskmill.transforms.tokenize.encoding.library import Library, hide_special_tokens, normal_forms
 from maskmill.transforms.tokenize.encoding.native import native_encoder
 from maskmill.transforms.tokenize.encoding.word_table import WordTable
 from maskmill.transforms.tokenize.tokenizer.loading import load_tokenizer
@@ -138,9 +138,9 @@ def encode_natively(path, words):
     """The words' ids, and the share of the words that was left to the library."""
     tokenizer = load_tokenizer(Config(tokenizer=path))
     definition, separator = hide_special_tokens(json.loads(tokenizer.definition), tokenizer.vocabulary)
-    engine, left = Engine(definition, separator, tokenizer.vocabulary.special_ids.mask), []
-    encode_words, by_library = native_encoder(definition, engine), engine.encode_words
-    engine.encode_words = lambda words: (left.append(len(words.bounds) - 1), by_library(words))[1]
+    library, left = Library(definition, separator, tokenizer.vocabulary.special_ids.mask), []
+    encode_words, by_library = native_encoder(definition, library), library.encode_words
+    library.encode_words = lambda words: (left.append(len(words.bounds) - 1), by_library(words))[1]
     return apart(*encode_words(joined(words))), left[0] / len(words)
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from maskmill.schemas import Config
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.tokenize.encoding import cache, encoder, engine
+from maskmill.transforms.tokenize.encoding import cache, encoder, library
 from maskmill.transforms.tokenize.encoding.cuts import IS_PLAIN
 from maskmill.transforms.tokenize.encoding.encoder import Encoder
 from maskmill.transforms.tokenize.tokenizer.loading import load_tokenizer
@@ -204,7 +204,7 @@ def test_threads_that_share_a_cache_get_the_librarys_ids(tmp_path, monkeypatch, 
 
 
 def test_encoders_share_what_they_learn_until_the_last_one_goes(tmp_path, monkeypatch):
-    asked, encode_words = [], engine.Engine.encode_words
+    asked, encode_words = [], library.Library.encode_words
 
     def spy(self, words):
         asked.append(words.utf8.tobytes())
@@ -215,7 +215,7 @@ def test_encoders_share_what_they_learn_until_the_last_one_goes(tmp_path, monkey
         encode(subject, ["😀"])
         return "😀".encode() in b"".join(asked)
 
-    monkeypatch.setattr(engine.Engine, "encode_words", spy)
+    monkeypatch.setattr(library.Library, "encode_words", spy)
     tokenizer = load_tokenizer(Config(tokenizer=write_tokenizer(tmp_path, "bpe", padding=None)))
     gc.collect()
     first, second = Encoder(tokenizer), Encoder(copy.deepcopy(tokenizer))
