@@ -10,16 +10,16 @@ from maskmill.loader.options import require_torch
 if TYPE_CHECKING:
     from maskmill.loader.collator import Collator
     from maskmill.loader.dataset import MixtureDataset, ShardDataset
-    from maskmill.loader.masking import mask_tokens
-    from maskmill.loader.model_check import check_model
     from maskmill.loader.models.attention import attention_mask, block_mask, cu_seq_lens, predicted_positions
+    from maskmill.loader.models.check import check_model
+    from maskmill.loader.models.mask_tokens import mask_tokens
 
 _MODULE_OF = {
     "Collator": "collator",
     "MixtureDataset": "dataset",
     "ShardDataset": "dataset",
-    "mask_tokens": "masking",
-    "check_model": "model_check",
+    "mask_tokens": "models.mask_tokens",
+    "check_model": "models.check",
 }
 __all__ = [
     "Collator",

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from maskmill.loader.batching.drawing import Drawer
-from maskmill.loader.batching.padding import collate
+from maskmill.loader.batching.padding import padded_arrays
 from maskmill.loader.dataset import Origin
 from maskmill.loader.mixture.sources import open_mixture
 from maskmill.loader.models.form import Batch, form_for
@@ -92,7 +92,7 @@ class Collator:
             keys = draws(row_keys, np.array([example.number for example in examples]))
             draw_masks = functools.partial(self._drawer.draw, keys, rules)
         width = self._width or max(origin.width for origin in origins.values())
-        arrays = collate(
+        arrays = padded_arrays(
             examples, bounds, self._manifest, width=width, draw_masks=draw_masks, exclude=self._exclude
         )
         form = self._form()

@@ -176,14 +176,14 @@ class MixtureDataset(Dataset[Example]):
         changes: _Changes = {}
         mask_key = key_of("mixture masks", self._seed, order.plan.number)
         for number, _, lane, depth in order.locate(numbers)[0].T.tolist():
-            run = order.run_at(lane, depth)
-            assert run is not None
-            rule = rule_of(run.split.manifest.config, "train", rate=rate)
+            stretch = order.stretch_at(lane, depth)
+            assert stretch is not None
+            rule = rule_of(stretch.split.manifest.config, "train", rate=rate)
             origin = Origin(self._tokens, order.width, rule, rate is None, mask_key)
-            views = self._open.get(run.split, *run.shuffled.batch_at(run.place), changes)
+            views = self._open.get(stretch.split, *stretch.shuffled.batch_at(stretch.place), changes)
             row, mask = (
-                run.shuffled.rows_at(run.place)[run.start],
-                run.split.dupe_and_mask(run.shuffled.epoch)[1],
+                stretch.shuffled.rows_at(stretch.place)[stretch.start],
+                stretch.split.dupe_and_mask(stretch.shuffled.epoch)[1],
             )
             examples.append(views.example(row, mask, origin, number))
         return examples

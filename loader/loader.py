@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from maskmill.loader.models.form import Batch
 from maskmill.loader.order.schedule import Epoch, Step
 from maskmill.loader.order.shuffling import key_of
-from maskmill.loader.order.state import identity_of, position_in
 from maskmill.loader.reading.cache import DEFAULT_CACHE_BYTES
 from maskmill.loader.reading.split import StoredSplit
+from maskmill.loader.state import identity_of, position_in
 from maskmill.loader.stream import Stream
 from maskmill.schemas.arguments import whole_number
 from maskmill.schemas.errors import UsageError

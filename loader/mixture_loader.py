@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from maskmill.loader.mixture.phases import phase_orders
 from maskmill.loader.mixture.sources import PlannedPhase, open_mixture
-from maskmill.loader.mixture.state import mixture_state, position_in_mixture
 from maskmill.loader.models.form import Batch
 from maskmill.loader.order.schedule import Step
 from maskmill.loader.order.shuffling import key_of
 from maskmill.loader.reading.cache import DEFAULT_CACHE_BYTES
+from maskmill.loader.state import mixture_state, position_in_mixture
 from maskmill.loader.stream import Stream
 from maskmill.schemas.arguments import whole_number
 from maskmill.schemas.errors import UsageError

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 from maskmill.loader.mixture.phases import phase_orders
 from maskmill.loader.mixture.sources import open_mixture
-from maskmill.loader.mixture.state import position_in_mixture
-from maskmill.loader.order.schedule import Epoch, Run, Schedule, Step
-from maskmill.loader.order.state import position_in
+from maskmill.loader.order.schedule import Epoch, Schedule, Step, Stretch
 from maskmill.loader.reading.cache import DEFAULT_CACHE_BYTES
 from maskmill.loader.reading.split import StoredSplit
+from maskmill.loader.state import position_in, position_in_mixture
 from maskmill.schemas.arguments import whole_number
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import Manifest
@@ -82,14 +81,21 @@ def _epoch_and_first(split: StoredSplit, epoch: int, consumed: int, step: int, s
 def _read(schedule: Schedule, step: Step, names: list[Any], phase: int | None) -> list[StepRow]:
     read = functools.lru_cache(maxsize=1)(StoredSplit.read)
 
-    def row_of(run: Run | None) -> StepRow:
-        assert run is not None
-        batch = read(run.split, *run.shuffled.batch_at(run.place)).batch
-        (columns,) = batch.slice(run.shuffled.rows_at(run.place)[run.start], 1).to_pylist()
+    def row_of(stretch: Stretch | None) -> StepRow:
+        assert stretch is not None
+        batch = read(stretch.split, *stretch.shuffled.batch_at(stretch.place)).batch
+        (columns,) = batch.slice(stretch.shuffled.rows_at(stretch.place)[stretch.start], 1).to_pylist()
         return StepRow(
-            names[run.source], run.split.folder, run.split.manifest, run.shuffled.epoch, phase, columns
+            names[stretch.source],
+            stretch.split.folder,
+            stretch.split.manifest,
+            stretch.shuffled.epoch,
+            phase,
+            columns,
         )
 
     examples = list(zip(step.lanes.tolist(), step.depths.tolist(), strict=True))
-    rows = {example: row_of(schedule.run_at(*example)) for example in sorted(examples)}  # a lane at a time
+    rows = {
+        example: row_of(schedule.stretch_at(*example)) for example in sorted(examples)
+    }  # a lane at a time
     return [rows[example] for example in examples]

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from maskmill.loader.batching.drawing import Drawer, rule_of
-from maskmill.loader.batching.padding import collate
-from maskmill.loader.batching.prefetch import Reader
+from maskmill.loader.batching.padding import padded_arrays
+from maskmill.loader.batching.prefetch import Prefetcher
 from maskmill.loader.models.form import Batch, form_for
 from maskmill.loader.options import excluded_ids, rank_and_world_size, require_torch
 from maskmill.loader.order.schedule import Schedule, Step
@@ -71,11 +71,11 @@ class Stream:
         }
         draws_masks = any(rules[:, 0].any() for rules in self._rules.values())
         self._drawer = Drawer(splits[0].folder, manifests) if draws_masks else None
-        self._reader: Reader | None = None  # of the loop in progress
+        self._prefetcher: Prefetcher | None = None  # of the loop in progress
 
     @property
     def is_looping(self) -> bool:
-        return self._reader is not None
+        return self._prefetcher is not None
 
     def start_loop(self) -> None:
         torch_data = sys.modules.get("torch.utils.data")
@@ -91,9 +91,9 @@ class Stream:
         self.end_loop()
 
     def end_loop(self) -> None:
-        if self._reader is not None:
-            self._reader.close()
-            self._reader = None
+        if self._prefetcher is not None:
+            self._prefetcher.close()
+            self._prefetcher = None
 
     def batches(
         self,
@@ -115,7 +115,7 @@ class Stream:
             if self._drawer is not None and rules[sources, 0].any():
                 keys = draws(mask_key, np.concatenate([step.examples for step in group]))
                 draw_masks = functools.partial(self._drawer.draw, keys, rules[sources])
-            arrays = collate(
+            arrays = padded_arrays(
                 columns,
                 bounds,
                 self._manifest,
@@ -130,17 +130,17 @@ class Stream:
             makers = (functools.partial(form.on_host, arrays, slice(*rows)) for rows in edges)
             return [make if transfer is None else transfer.start(make) for make in makers]
 
-        reader = self._reader = Reader(schedule, drawn_sources, schedule.holding(self.world_size))
+        prefetcher = self._prefetcher = Prefetcher(schedule, drawn_sources, schedule.holding(self.world_size))
         try:
-            for step, in_flight in reader.batches(steps, build):
+            for step, in_flight in prefetcher.batches(steps, build):
                 batch = form.on_device(in_flight())
                 advance(step)
                 yield batch
-                if reader.is_forked:
+                if prefetcher.is_forked:
                     raise UsageError(f"this loop began before a fork; start a new one or, {_USE_A_DATASET}")
-                if self._reader is not reader:
+                if self._prefetcher is not prefetcher:
                     raise UsageError("the loader was moved or iterated again in this loop; start a new loop")
         finally:
-            reader.close()
-            if self._reader is reader:
-                self._reader = None
+            prefetcher.close()
+            if self._prefetcher is prefetcher:
+                self._prefetcher = None

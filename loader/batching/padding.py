@@ -14,7 +14,7 @@ from maskmill.schemas.manifest import Manifest
 from maskmill.schemas.shards import token_dtype
 
 
-def collate(
+def padded_arrays(
     columns: Sequence[Columns],
     bounds: NDArray[np.int32],
     manifest: Manifest,

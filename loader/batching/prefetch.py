@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from maskmill.loader.order.schedule import Holding, Run, Schedule, Step
+from maskmill.loader.order.schedule import Holding, Schedule, Step, Stretch
 from maskmill.loader.reading.row_views import BOUNDS_BYTES, Array, Columns, Integers, copy_rows
 
 _THREAD_NAME = "maskmill-loader"
@@ -25,7 +25,7 @@ _Batch = TypeVar("_Batch")
 _Opened = Future[tuple[Columns, bytes]]  # rows, and their bounds in shuffled order
 
 
-class Reader:
+class Prefetcher:
     """Keeps open only the lanes that it is asked for. The rows of `drawn_sources` come without stored masks."""
 
     _is_exiting = staticmethod(sys.is_finalizing)
@@ -38,7 +38,7 @@ class Reader:
         self._stop = threading.Event()
         self._reads = ThreadPoolExecutor(_READS_AT_ONCE, _THREAD_NAME)
         self._steps = ThreadPoolExecutor(1, _THREAD_NAME)
-        # By lane: the depth at which its run ends, what to add to a depth to index the bounds, the columns,
+        # By lane: the depth at which its stretch ends, what to add to a depth to index the bounds, the columns,
         # the bounds, and the reads that are kept alive for the lane.
         self._lanes: dict[int, tuple[int, int, Columns, bytes, object]] = {}
         # By record batch, which may lie in several lanes.
@@ -98,41 +98,50 @@ class Reader:
         lacking, ends = {}, dict[int, int]()
         for lane, depth in [(lane, depth) for lane, depth in examples if depth >= held.get(lane, (0,))[0]]:
             if depth >= ends.get(lane, 0):
-                run = self._schedule.run_at(lane, depth)
-                assert run is not None
-                run = run._replace(rows=min(run.rows, self._rows_a_lane or run.rows))
-                lacking[lane, depth], ends[lane] = (run, self._open(run)), depth + run.rows
+                stretch = self._schedule.stretch_at(lane, depth)
+                assert stretch is not None
+                stretch = stretch._replace(rows=min(stretch.rows, self._rows_a_lane or stretch.rows))
+                lacking[lane, depth], ends[lane] = (stretch, self._open(stretch)), depth + stretch.rows
         columns, bounds = [], []
         for example in examples:
             lane, depth = example
             if example in lacking:
                 self._enter(lane, depth, *lacking[example])
-            _, shift, of_run, table, _ = held[lane]
+            _, shift, of_stretch, table, _ = held[lane]
             at = (depth + shift) * BOUNDS_BYTES
-            columns.append(of_run)
+            columns.append(of_stretch)
             bounds.append(table[at : at + BOUNDS_BYTES])
         return columns, np.frombuffer(b"".join(bounds), np.int32).reshape(len(columns), -1)
 
-    def _enter(self, lane: int, depth: int, run: Run, opened: _Opened) -> None:
-        end = depth + run.rows
+    def _enter(self, lane: int, depth: int, stretch: Stretch, opened: _Opened) -> None:
+        end = depth + stretch.rows
         if self._rows_a_lane:
             self._lanes[lane] = end, -depth, *opened.result(), None
         else:
-            following = self._schedule.run_at(lane, end) if self._reads_ahead else None
+            following = self._schedule.stretch_at(lane, end) if self._reads_ahead else None
             kept = opened, following and self._open(following)
-            self._lanes[lane] = end, run.start - depth, *opened.result(), kept
+            self._lanes[lane] = end, stretch.start - depth, *opened.result(), kept
 
-    def _open(self, run: Run) -> _Opened:
-        key = run.source, run.shuffled.epoch, run.place, run.start if self._rows_a_lane else None
+    def _open(self, stretch: Stretch) -> _Opened:
+        key = (
+            stretch.source,
+            stretch.shuffled.epoch,
+            stretch.place,
+            stretch.start if self._rows_a_lane else None,
+        )
         opened = self._opened.get(key)
         if opened is None:
-            opened = self._opened[key] = self._reads.submit(self._read, run)
+            opened = self._opened[key] = self._reads.submit(self._read, stretch)
         return opened
 
-    def _read(self, run: Run) -> tuple[Columns, bytes]:
-        views = run.split.read(*run.shuffled.batch_at(run.place), stop=self._stop)
-        mask = None if run.source in self._drawn_sources else run.split.dupe_and_mask(run.shuffled.epoch)[1]
-        columns, bounds = views.columns, views.bounds(run.shuffled.rows_at(run.place), mask)
+    def _read(self, stretch: Stretch) -> tuple[Columns, bytes]:
+        views = stretch.split.read(*stretch.shuffled.batch_at(stretch.place), stop=self._stop)
+        mask = (
+            None
+            if stretch.source in self._drawn_sources
+            else stretch.split.dupe_and_mask(stretch.shuffled.epoch)[1]
+        )
+        columns, bounds = views.columns, views.bounds(stretch.shuffled.rows_at(stretch.place), mask)
         if self._rows_a_lane:
-            columns, bounds = copy_rows(columns, bounds[run.start : run.start + run.rows])
+            columns, bounds = copy_rows(columns, bounds[stretch.start : stretch.start + stretch.rows])
         return columns, bounds.tobytes()

@@ -1,1 +1,1 @@
-"""A mixture's sources and phases, the order of its rows, and its state."""
+"""A mixture's sources and phases, and the order of its rows."""

@@ -16,7 +16,7 @@ import numpy as np
 
 from maskmill.loader.mixture.interleave import Interleaving
 from maskmill.loader.mixture.sources import PlannedPhase, Source
-from maskmill.loader.order.schedule import Holding, Run, Step
+from maskmill.loader.order.schedule import Holding, Step, Stretch
 from maskmill.loader.order.shuffling import MOST_LANES, POSITION_OF_TURN, Lanes, Shuffled, dealt_to, key_of
 from maskmill.loader.reading.row_views import Integers
 from maskmill.schemas.shards import token_dtype
@@ -87,7 +87,7 @@ class PhaseOrder:
         located = examples, self._source_numbers[sources], self._first_lanes[sources] + turns, depths
         return np.stack(located), (POSITION_OF_TURN[turns] << 16) + self._nudges[sources]
 
-    def run_at(self, lane: int, depth: int) -> Run | None:
+    def stretch_at(self, lane: int, depth: int) -> Stretch | None:
         which = int(self._first_lanes.searchsorted(lane, side="right")) - 1
         source, visit = self.plan.sources[which], self._visits[which][-1]
         number = depth * visit.lanes + lane - int(self._first_lanes[which])
@@ -104,7 +104,7 @@ class PhaseOrder:
             listed, in_lane = earlier_lanes.find_unused(listed, stop)
             rows = min(rows, in_lane)
         place, start, in_batch = shuffled.find(listed)
-        return Run(source.number, source.split, shuffled, place, start, min(rows, in_batch))
+        return Stretch(source.number, source.split, shuffled, place, start, min(rows, in_batch))
 
     def holding(self, world_size: int) -> Holding:
         """The most that fits into a rank's memory budget."""

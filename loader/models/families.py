@@ -45,7 +45,7 @@ _ONCE_REMOTE_CODE = ("eurobert", "nomic_bert")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Model:
+class ModelInputs:
     """How to turn collated arrays into the keyword arguments of a model's `forward`."""
 
     keywords: Mapping[str, str]  # for each array that the model takes, its keyword
@@ -54,7 +54,7 @@ class Model:
     window: int | None = None  # of its sliding-window layers, if it has any
 
 
-def model_for(config: Any, manifest: Manifest, attention: str | None = None) -> Model:
+def inputs_for(config: Any, manifest: Manifest, attention: str | None = None) -> ModelInputs:
     """Raises `UsageError` unless the model can be trained correctly on the dataset."""
     _check_is_encoder(config)
     obstacle = _obstacle_to_packing(config)
@@ -64,8 +64,8 @@ def model_for(config: Any, manifest: Manifest, attention: str | None = None) -> 
     first_position = _first_position(config, manifest)
     keywords = {"input_ids": "input_ids", "labels": "labels"} | _pair_keywords(config, manifest)
     if obstacle:
-        return Model(keywords=keywords, mask_kind="padding")
-    return Model(
+        return ModelInputs(keywords=keywords, mask_kind="padding")
+    return ModelInputs(
         keywords=keywords | {"position_ids": "position_ids"},
         mask_kind=_models_mask_kind(config, attention, packed=packs_rows(manifest.config)),
         first_position=first_position,

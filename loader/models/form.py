@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from maskmill.loader.models.families import Model, mask_kind_of, model_for
+from maskmill.loader.models.families import ModelInputs, inputs_for, mask_kind_of
 from maskmill.loader.reading.row_views import NO_LABEL, Array
 from maskmill.schemas.config import packs_rows
 from maskmill.schemas.errors import UsageError
@@ -19,7 +19,7 @@ _ID_KEYS = ("document_ids", "source_ids")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Form:
-    model: Model | None
+    model: ModelInputs | None
     mask_kind: str | None
     dtype: Any  # of an additive mask
     predicted_positions: bool
@@ -88,7 +88,7 @@ def form_for(
     else:
         # Each dataset must fit the model. The form for packed rows suits unpacked ones too, so it comes last.
         for manifest in sorted(manifests, key=lambda manifest: packs_rows(manifest.config)):
-            model = model_for(model_config, manifest, attention)
+            model = inputs_for(model_config, manifest, attention)
         kind = model.mask_kind  # type: ignore[union-attr]
     make: type[Form]
     if framework == "torch":

@@ -1,4 +1,4 @@
-"""What a reader is told of an epoch or a phase: each step's examples, and where their rows are stored."""
+"""What a prefetcher is told of an epoch or a phase: each step's examples, and where their rows are stored."""
 
 from typing import NamedTuple, Protocol
 
@@ -23,7 +23,7 @@ class Step(NamedTuple):
     end: int  # the examples consumed after this step, over all ranks
 
 
-class Run(NamedTuple):
+class Stretch(NamedTuple):
     """A lane's next rows within one record batch: `shuffled.rows_at(place)[start : start + rows]`."""
 
     source: int
@@ -35,7 +35,7 @@ class Run(NamedTuple):
 
 
 class Holding(NamedTuple):
-    """What a reader keeps in memory for each lane: by default, its record batch and the next."""
+    """What a prefetcher keeps in memory for each lane: by default, its record batch and the next."""
 
     reads_ahead: bool = True
     rows: int | None = None  # in place of the record batch, a copy of so many rows; it is read again for more
@@ -46,7 +46,7 @@ class Schedule(Protocol):
 
     def holding(self, world_size: int) -> Holding: ...
 
-    def run_at(self, lane: int, depth: int) -> Run | None:
+    def stretch_at(self, lane: int, depth: int) -> Stretch | None:
         """None after the lane's last example."""
 
 
@@ -71,10 +71,10 @@ class Epoch:
     def holding(self, world_size: int) -> Holding:
         return Holding()
 
-    def run_at(self, lane: int, depth: int) -> Run | None:
+    def stretch_at(self, lane: int, depth: int) -> Stretch | None:
         example = depth * self._lanes.count + lane
         if example >= self.examples:
             return None
         listed, in_lane = self._lanes.find(example)
         place, start, in_batch = self._shuffled.find(listed)
-        return Run(0, self._split, self._shuffled, place, start, min(in_lane, in_batch))
+        return Stretch(0, self._split, self._shuffled, place, start, min(in_lane, in_batch))

@@ -5,7 +5,7 @@ import pytest
 
 from support.synthetic import write_dataset
 
-collect_ignore_glob = [] if importlib.util.find_spec("torch") else ["test_*.py"]
+collect_ignore_glob = [] if importlib.util.find_spec("torch") else ["*"]
 
 
 @pytest.fixture(scope="session")

@@ -1,17 +1,53 @@
-"""A mixture's position as JSON, with enough of its past to tell whether another mixture continues it."""
+"""A loader's position as JSON. Every later release must open what this one writes.
+
+A mixture's holds enough of its past to tell whether another mixture continues it.
+"""
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from maskmill.loader.mixture.sources import PlannedPhase
 from maskmill.loader.order.shuffling import ORDER_VERSION
-from maskmill.loader.order.state import DAMAGED, identity_of
+from maskmill.loader.reading.split import StoredSplit
 from maskmill.schemas.errors import DataError
 
+_DAMAGED = "this is not a loader's state, or it is damaged; give what state_dict() returned"
 #: Up to so many sources are listed by name. More become a count and a hash, to keep the state small.
 _MOST_NAMED = 16
+
+
+def identity_of(stored: StoredSplit) -> dict[str, Any]:
+    """What, with the seed and the epoch, determines the order. The fingerprint omits the record batches."""
+    return {
+        "order_version": ORDER_VERSION,
+        "fingerprint": stored.manifest.fingerprint,
+        "split": stored.split,
+        "layout": _hash([[shard.batch_rows, *shard.dupe_rows] for shard in stored.shards]),
+    }
+
+
+def position_in(state: Mapping[str, Any], stored: StoredSplit) -> tuple[int, int, int]:
+    """A state's seed, epoch and examples consumed; `DataError` unless it fits the split."""
+    _check_types(state, "order_version")
+    if "phase" in state:
+        raise DataError(f"the state given for {stored.folder} is a mixture's; give it to a MixtureLoader")
+    afresh = "or skip load_state_dict() and use set_epoch()"
+    faults = {
+        "order_version": "has order version {}, and this maskmill knows {}; upgrade maskmill",
+        "fingerprint": "was saved for another dataset (fingerprint {}, not {}); load that one, " + afresh,
+        "split": "was saved for the {} split, not for {}; give each loader its own state",
+        "layout": "was saved for another build of it (layout {}, not {}); load that build, " + afresh,
+    }
+    for key, ours in identity_of(stored).items():
+        _check_types(state, key)
+        if state[key] != ours:
+            raise DataError(f"the state given for {stored.folder} {faults[key].format(state[key], ours)}")
+    _check_types(state, "seed", "epoch", "consumed")
+    if state["consumed"] > stored.examples(state["epoch"]):
+        raise DataError(_DAMAGED)
+    return state["seed"], state["epoch"], state["consumed"]
 
 
 def mixture_state(phases: Sequence[PlannedPhase], seed: int, phase: int, consumed: int) -> dict[str, Any]:
@@ -29,25 +65,47 @@ def mixture_state(phases: Sequence[PlannedPhase], seed: int, phase: int, consume
 
 def position_in_mixture(state: Mapping[str, Any], phases: Sequence[PlannedPhase]) -> tuple[int, int, int]:
     """A state's seed, phase and examples consumed; `DataError` unless the phases have the same past."""
-    if not isinstance(state, Mapping) or "order_version" not in state:
-        raise DataError(DAMAGED)
+    _check_types(state, "order_version")
     if state["order_version"] != ORDER_VERSION:
         raise DataError(f"the state has order version {state['order_version']}; upgrade maskmill")
     if "epoch" in state:
         raise DataError("this state was saved for a single dataset, not for a mixture; give it to a Loader")
-    numbers: list[Any] = [state.get(key) for key in ("seed", "phase", "consumed")]
-    seed, phase, consumed = numbers
-    if any(type(number) is not int or number < 0 for number in numbers):
-        raise DataError(DAMAGED)
-    try:
-        if (len(state["rows"]), len(state["shares"])) != (phase, phase + (consumed > 0)):
-            raise DataError(DAMAGED)
-        difference = _difference(state, phases)
-    except (KeyError, TypeError, AttributeError):
-        raise DataError(DAMAGED) from None
-    if difference:
+    _check_types(state, "seed", "phase", "consumed", "rows", "shares", "datasets")
+    phase, consumed = state["phase"], state["consumed"]
+    if (len(state["rows"]), len(state["shares"])) != (phase, phase + (consumed > 0)):
+        raise DataError(_DAMAGED)
+    if difference := _difference(state, phases):
         raise DataError(f"the state was saved for a mixture with another past: {difference}")
-    return seed, phase, consumed
+    return state["seed"], phase, consumed
+
+
+def _check_types(state: object, *keys: str) -> None:
+    """No value is used before it has passed here, so that any damage is a `DataError`."""
+
+    def is_count(value: Any) -> bool:
+        return type(value) is int and 0 <= value < 2**64
+
+    def is_text(value: Any) -> bool:
+        return isinstance(value, str)
+
+    def is_share(value: Any) -> bool:
+        return isinstance(value, int | float) and 0 <= value <= 1
+
+    def is_list(value: Any, is_item: Callable[[Any], bool]) -> bool:
+        return isinstance(value, list | tuple) and all(map(is_item, value))
+
+    def is_summary(value: Any, is_item: Callable[[Any], bool]) -> bool:
+        is_named = isinstance(value, Mapping) and len(value) <= _MOST_NAMED
+        return all(is_text(name) and is_item(value[name]) for name in value) if is_named else is_text(value)
+
+    checks: dict[str, Callable[[Any], bool]] = {
+        **dict.fromkeys(["fingerprint", "split", "layout"], is_text),
+        "rows": lambda value: is_list(value, is_count),
+        "shares": lambda value: is_list(value, lambda shares: is_summary(shares, is_share)),
+        "datasets": lambda value: is_summary(value, is_text),
+    }
+    if not isinstance(state, Mapping) or not all(checks.get(key, is_count)(state.get(key)) for key in keys):
+        raise DataError(_DAMAGED)
 
 
 def _difference(state: Mapping[str, Any], phases: Sequence[PlannedPhase]) -> str | None:

@@ -7,13 +7,9 @@ import types
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 from maskmill.loader import Collator, Loader, MixtureDataset, MixtureLoader, ShardDataset
-from maskmill.loader.mixture.interleave import MOST_EXAMPLES, Interleaving
-from maskmill.loader.mixture.phases import PhaseOrder
 from maskmill.loader.order.schedule import Holding
 from maskmill.loader.step_rows import step_rows
 from maskmill.schemas import DataError, Mixture, Phase, UsageError
@@ -69,26 +65,6 @@ def contents(steps):
 
 def tokens_of(dataset):
     return sum(len(row["input_ids"]) for row in dataset.rows["train"])
-
-
-@settings(derandomize=True, deadline=None, max_examples=40, database=None)
-@given(
-    weights=st.lists(st.floats(1e-6, 1) | st.sampled_from([1, 2, 3, 5, 8, 13]), min_size=1, max_size=14),
-    start=st.sampled_from([0, 12345, MOST_EXAMPLES - 3000]),
-)
-def test_any_stretch_is_within_4_rows_of_each_share(weights, start):
-    interleaving = Interleaving(weights, np.uint64(start))
-    sources, numbers = interleaving.find(np.arange(start, start + 3000))
-    before, after = interleaving.counts(start), interleaving.counts(start + 3000)
-    for source, share in enumerate(np.array(weights) / sum(weights)):
-        assert numbers[sources == source].tolist() == list(range(before[source], after[source]))
-        excess = before[source] + np.cumsum(sources == source) - share * np.arange(start + 1, start + 3001)
-        assert np.ptp([0, *excess]) < 4
-
-
-def test_a_weight_of_one_in_a_million_is_neither_lost_nor_rounded():
-    counts = Interleaving([1, 499_999, 500_000], np.uint64(0)).counts(10**10)
-    assert counts == [10_000, 4_999_990_000, 5_000_000_000]
 
 
 def test_without_phases_datasets_read_as_one(data):
@@ -403,18 +379,3 @@ def test_trainer_keeps_the_phases_in_order(mixture, tmp_path):
     ).train()
     expected = [batch["labels"].tolist() for batch in MixtureLoader(mixture, batch_size=50)]
     assert [labels.tolist() for labels in seen] == expected
-
-
-def test_32_hosts_read_few_of_each_others_lanes():
-    shares = tuple(1 / np.arange(1, 11) / sum(1 / np.arange(1, 11)))
-    split = types.SimpleNamespace(record_batches=1000)
-    sources = [types.SimpleNamespace(number=number, name=str(number), split=split) for number in range(10)]
-    plan = types.SimpleNamespace(number=0, width=512, rows=128_000, sources=sources, row_shares=shares)
-    readers, rows = collections.Counter(), collections.Counter()
-    for host in range(32):
-        steps = PhaseOrder(plan, 0, {}).steps(0, lambda _: 32, host, 32)
-        own = collections.Counter(np.concatenate([s.lanes * 1000 + s.depths // 250 for s in steps]).tolist())
-        readers.update(own.keys())  # of record batches with 250 rows
-        rows.update(own)
-    assert rows.total() == 128_000
-    assert sum(readers[batch] * count for batch, count in rows.items()) <= 1.35 * 128_000

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from maskmill.loader.models.families import UNPACKED_REMEDY, model_for
+from maskmill.loader.models.families import UNPACKED_REMEDY, inputs_for
 from maskmill.loader.models.form import Form, form_for
 from maskmill.loader.reading.remote import fetch_manifest
 from maskmill.loader.reading.row_views import Array
@@ -43,7 +43,7 @@ def check_model(model: Any, path: str | os.PathLike[str]) -> dict[str, Any]:
             f"check_model can't check a {type(model).__name__}; give a Hugging Face model, before any DDP wrapper"
         )
     manifest = fetch_manifest(storage.absolute(path))
-    window = model_for(config, manifest).window
+    window = inputs_for(config, manifest).window
     weight = next(weight for weight in model.parameters() if weight.is_floating_point())
     keywords = {"model_config": config, "dtype": weight.dtype}
     form = form_for([manifest], **keywords, attention=None, predicted_positions=False)

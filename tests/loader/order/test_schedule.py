@@ -30,7 +30,7 @@ def epoch_of(sizes, batch_rows, *, seed, epoch):
 def stored_rows(order, first, batch_size, rank=0, world_size=1):
     """A step's rows as shard, record batch and row."""
     step = order.step(first, batch_size=batch_size, rank=rank, world_size=world_size)
-    runs = map(order.run_at, step.lanes.tolist(), step.depths.tolist())
+    runs = map(order.stretch_at, step.lanes.tolist(), step.depths.tolist())
     return [
         (*run.shuffled.batch_at(run.place), int(run.shuffled.rows_at(run.place)[run.start])) for run in runs
     ]
@@ -123,7 +123,7 @@ def test_ranks_read_few_of_each_others_record_batches(batches, world_size, batch
         places, ends = set(), {}
         for lane, depth in zip(lanes, depths, strict=True):
             if depth >= ends.get(lane, 0):
-                run = order.run_at(lane, depth)
+                run = order.stretch_at(lane, depth)
                 places.add(run.place)
                 ends[lane] = depth + run.rows
         read += len(places)

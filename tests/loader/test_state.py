@@ -5,11 +5,12 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
 
-from maskmill.loader import Loader
+from maskmill.loader import Loader, MixtureLoader
 from maskmill.loader.reading.split import StoredSplit
-from maskmill.schemas import DataError, UsageError
+from maskmill.schemas import DataError, Mixture, Phase, UsageError
 from support import ROOT
 from support.synthetic import bag, rows_of, write_dataset
 
@@ -149,6 +150,31 @@ def test_a_newer_or_damaged_state_is_refused_and_changes_nothing(mlm, change):
     with pytest.raises(DataError, match=r"upgrade maskmill|damaged"):
         loader.load_state_dict(before | {"epoch": 1} | change if change else change)
     assert loader.state_dict() == before
+
+
+def damaged(value):
+    """Each way to replace one part of a JSON value, or to leave it out."""
+    yield from (None, "x", -1, 1.5, 10**400, 10**5000, float("nan"), [None], {7: 7}, np.arange(2))
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        for part in damaged(value[key]):
+            (copy := value.copy())[key] = part
+            yield copy
+        del (copy := value.copy())[key]
+        yield copy
+
+
+@pytest.mark.parametrize("sources", [0, 2, 20])
+def test_damage_to_any_part_of_a_state_is_a_data_error(mlm, sources):
+    loader = Loader(mlm.path)
+    if sources:
+        paths = {str(number): mlm.path for number in range(sources)}
+        loader = MixtureLoader(Mixture(sources=paths, phases=[Phase(tokens=1000)] * 2), batch_size=20)
+    take(loader, 3)
+    state = loader.state_dict()
+    for wrong in damaged(state):
+        with pytest.raises(DataError):
+            loader.load_state_dict(wrong)
+    assert loader.state_dict() == state
 
 
 RANK = """
