@@ -10,6 +10,7 @@ from typing import Any
 
 from maskmill.schemas.config import CHOICES, Config, flag, full_row_budget
 from maskmill.schemas.errors import UsageError
+from maskmill.schemas.masking import SCHEMES
 
 PRESETS: dict[str, dict[str, Any]] = {
     "bert": {"objective": "nsp", "max_seq_length": 128, "max_predictions_per_seq": 20}
@@ -69,7 +70,7 @@ _GROUPS = {
     },
     "masks": {
         "dupe_factor": _count("epochs you can train before a mask repeats; 0 stores no masks"),
-        "masking": _choice("what to mask: tokens, whole words, spans, or each token independently"),
+        "masking": _choice("what to mask: " + ", ".join(scheme.summary for scheme in SCHEMES.values())),
         "masked_lm_prob": _share("share of tokens to predict"),
         "mask_token_prob": _share("share of predictions that show the mask token"),
         "random_token_prob": _share("share of predictions that show a random token"),

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from maskmill.pipeline.verify.faults import Fault
-from maskmill.pipeline.verify.mask_checks import Sums
+from maskmill.pipeline.verify.mask_checks import SCHEME_CHECKS, Sums
 from maskmill.pipeline.verify.probability import tolerance
 from maskmill.pipeline.verify.row_checks import TokenKinds
 from maskmill.schemas.config import makes_pairs
@@ -42,7 +42,7 @@ def count_faults(manifest: Manifest, sums: Mapping[str, Sums]) -> Iterator[Fault
     )
     names = ["rows", "sequences", "tokens", "predictions", "masked"]
     names += ["pairs_labelled_1"] if makes_pairs(config) else ["documents", "text_tokens"]
-    if config.masking != "bernoulli" and manifest.recipe_version <= RECIPE_VERSION:
+    if SCHEME_CHECKS[config.masking].budget and manifest.recipe_version <= RECIPE_VERSION:
         names.append("predictions_over_cap")
 
     expected: list[tuple[str, str, int]] = []
@@ -122,11 +122,11 @@ def _tests(manifest: Manifest, sums: Sums, kinds: TokenKinds) -> Iterator[_Test]
         return
     share, spread = sums.expected["repeats"] / counts["masks"], tolerance(sums.expected["repeats"] + 1)
     yield _Test("masks repeat the one before", counts["repeats"], counts["masks"], 0, share, spread)
-    if config.masking == "bernoulli":
+    if not SCHEME_CHECKS[config.masking].budget:
         share = sums.expected["predictions"] / counts["candidate_tokens"]
         spread = tolerance(sums.expected["variance"])
         yield _Test("tokens are predicted", predictions, counts["candidate_tokens"], share, share, spread)
-    if config.masking in ("token", "bernoulli"):
+    if not SCHEME_CHECKS[config.masking].whole_words:
         share = sums.expected["early"] / predictions
         what = "predictions lie in the first half of their sequence"
         yield _Test(what, counts["early"], predictions, share, share, tolerance(predictions / 4))

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import Counter, defaultdict
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,21 @@ from maskmill.transforms.tokenize.tokenizer.words import BARE, ENDS, LONE_E0, LO
 
 _ROW_STRIDE = 2**16  # above any position
 _SHORT_WORD = 3  # in tokens
+
+
+class SchemeChecks(NamedTuple):
+    whole_words: bool = False
+    spans: bool = False
+    budget: bool = True
+
+
+#: Not derived from the build's `SCHEMES`, or a wrong entry there would pass.
+SCHEME_CHECKS = {
+    "token": SchemeChecks(),
+    "word": SchemeChecks(whole_words=True),
+    "span": SchemeChecks(whole_words=True, spans=True),
+    "bernoulli": SchemeChecks(budget=False),
+}
 
 
 @dataclasses.dataclass
@@ -34,7 +50,7 @@ class Sums:
 
 
 class MaskChecks:
-    """A *draw* is one mask's predictions within one sequence. Draws are ordered by row, mask and sequence."""
+    """A *turn* is one mask's predictions within one sequence. Turns are ordered by row, mask and sequence."""
 
     def __init__(
         self, batch: Batch, is_text: Bools, split: str, manifest: Manifest, kinds: TokenKinds
@@ -44,52 +60,52 @@ class MaskChecks:
         self._cap = manifest.config.max_predictions_per_seq or manifest.config.max_seq_length
 
         per_mask = np.repeat(batch.sequence_counts, batch.masks_per_row)
-        self._first_draws = bounds_of(per_mask)[:-1]  # [mask]
-        self._masks = np.repeat(np.arange(len(per_mask)), per_mask)  # [draw]
+        self._first_turns = bounds_of(per_mask)[:-1]  # [mask]
+        self._masks = np.repeat(np.arange(len(per_mask)), per_mask)  # [turn]
         rows = self._masks // batch.masks_per_row
-        self._sequences = batch.first_sequences[rows] + count_within(per_mask)  # [draw]
-        self._lengths = batch.sequence_lengths[self._sequences]  # [draw]
-        self._texts = self._lengths - manifest.frame.size  # [draw]
+        self._sequences = batch.first_sequences[rows] + count_within(per_mask)  # [turn]
+        self._lengths = batch.sequence_lengths[self._sequences]  # [turn]
+        self._texts = self._lengths - manifest.frame.size  # [turn]
 
-        # Numbered as mask * stride + position, the predictions are sorted, so a binary search finds each draw's.
+        # Numbered as mask * stride + position, the predictions are sorted, so a binary search finds each turn's.
         self._places = np.repeat(np.arange(len(per_mask)) * _ROW_STRIDE, batch.mask_sizes)  # [prediction]
         self._places += batch.positions
         starts = batch.sequence_bounds[self._sequences] - batch.row_bounds[rows]
-        self._starts = self._masks * _ROW_STRIDE + starts  # [draw]
-        self._bounds = np.append(self._places.searchsorted(self._starts), len(self._places))  # [draw + 1]
-        self._sizes = np.diff(self._bounds)  # [draw]
+        self._starts = self._masks * _ROW_STRIDE + starts  # [turn]
+        self._bounds = np.append(self._places.searchsorted(self._starts), len(self._places))  # [turn + 1]
+        self._sizes = np.diff(self._bounds)  # [turn]
 
     def run(self, sums: Sums) -> NDArray[np.float64]:
         """Returns a lower bound on each mask's surprisal: minus the log of the probability of drawing it."""
-        batch, scheme = self._batch, self._manifest.config.masking
+        batch, scheme = self._batch, SCHEME_CHECKS[self._manifest.config.masking]
         batch.refuse(~self._is_text.take(batch.targets), batch.at_prediction, "predicts a special token")
-        batch.refuse(self._sizes == 0, self._at_draw, "has nothing to predict")
+        batch.refuse(self._sizes == 0, self._at_turn, "has nothing to predict")
         batch.refuse(
             self._sizes > self._cap,
-            self._at_draw,
-            lambda draw: f"has {self._sizes[draw]} predictions, over the cap of {self._cap}",
+            self._at_turn,
+            lambda turn: f"has {self._sizes[turn]} predictions, over the cap of {self._cap}",
         )
         self._count_replacements(sums)
-        runs = self._count_runs(sums) if scheme == "span" else None
+        runs = self._count_runs(sums) if scheme.spans else None
         if self._manifest.recipe_version > RECIPE_VERSION:
-            return np.zeros(len(self._first_draws))
+            return np.zeros(len(self._first_turns))
 
-        if scheme in ("word", "span"):
+        if scheme.whole_words:
             surprisals = self._check_words(self._budgets(sums), runs)
         else:
-            if scheme == "token":
+            if scheme.budget:
                 self._refuse_sizes(self._sizes != (budgets := self._budgets(sums)), budgets)
             else:
                 self._expect_bernoulli(sums)
             self._count_early(sums)
             surprisals = log_choices(self._texts, self._sizes)
-        return np.add.reduceat(surprisals, self._first_draws)
+        return np.add.reduceat(surprisals, self._first_turns)
 
-    def _at_draw(self, draw: int) -> str:
-        mask = int(self._masks[draw])
-        return f"{self._batch.at_mask(mask)}, sequence {draw - self._first_draws[mask]}"
+    def _at_turn(self, turn: int) -> str:
+        mask = int(self._masks[turn])
+        return f"{self._batch.at_mask(mask)}, sequence {turn - self._first_turns[mask]}"
 
-    def _count_within_draws(self, flags: Bools) -> Int64s:
+    def _count_within_turns(self, flags: Bools) -> Int64s:
         return np.add.reduceat(flags, self._bounds[:-1], dtype=np.int64)
 
     def _budgets(self, sums: Sums) -> Int64s:
@@ -102,18 +118,18 @@ class MaskChecks:
     def _refuse_sizes(self, is_wrong: Bools, budgets: Int64s, reason: str = "") -> None:
         self._batch.refuse(
             is_wrong,
-            self._at_draw,
-            lambda draw: (
-                f"has {self._sizes[draw]} predictions, but the budget for {self._lengths[draw]} tokens "
-                f"at the rate {self._rate} is {budgets[draw]}{reason}"
+            self._at_turn,
+            lambda turn: (
+                f"has {self._sizes[turn]} predictions, but the budget for {self._lengths[turn]} tokens "
+                f"at the rate {self._rate} is {budgets[turn]}{reason}"
             ),
         )
 
     def _expect_bernoulli(self, sums: Sums) -> None:
-        for texts, draws in Counter(self._texts.tolist()).items():
+        for texts, turns in Counter(self._texts.tolist()).items():
             mean, variance = bernoulli_moments(texts, self._rate, self._cap)
-            sums.expected["predictions"] += draws * mean
-            sums.expected["variance"] += draws * variance
+            sums.expected["predictions"] += turns * mean
+            sums.expected["variance"] += turns * variance
 
     def _count_early(self, sums: Sums) -> None:
         halves = self._lengths // 2
@@ -139,13 +155,13 @@ class MaskChecks:
         sums.counts["changed_to_high_id"] += int(np.count_nonzero(is_high))
 
     def _count_runs(self, sums: Sums) -> Int64s:
-        """Counts the runs of adjacent predictions in each draw. Every span lies within one run."""
+        """Counts the runs of adjacent predictions in each turn. Every span lies within one run."""
         opens = np.append(True, np.diff(self._places) != 1)
         opens[self._bounds[:-1]] = True
         lengths = np.diff(np.flatnonzero(opens), append=len(opens))
         sums.counts["squared_runs"] += int((lengths**2).sum())
         sums.longest_run = max(sums.longest_run, int(lengths.max()))
-        return self._count_within_draws(opens)
+        return self._count_within_turns(opens)
 
     def _word_lengths(self) -> Int64s:
         """[token]: the length of the word that starts there, or 0."""
@@ -183,13 +199,13 @@ class MaskChecks:
 
         taken, left = word_lengths.take(batch.targets), np.maximum(budgets - self._sizes, 0)
         fitting = words.searchsorted(bases + left, "right") - first_words
-        fitting_taken = self._count_within_draws((taken > 0) & (taken <= np.repeat(left, self._sizes)))
+        fitting_taken = self._count_within_turns((taken > 0) & (taken <= np.repeat(left, self._sizes)))
         self._refuse_sizes(fitting > fitting_taken, budgets, ", and another word fits")
 
-        # [length, draw]: how many words have up to 0, 1, 2 ... tokens.
+        # [length, turn]: how many words have up to 0, 1, 2 ... tokens.
         up_to = words.searchsorted(bases + np.arange(_SHORT_WORD + 1)[:, None], "right") - first_words
         if runs is None:  # words of the same length are equally likely
-            chosen = np.array([self._count_within_draws(taken == n + 1) for n in range(_SHORT_WORD)])
+            chosen = np.array([self._count_within_turns(taken == n + 1) for n in range(_SHORT_WORD)])
             return np.asarray(log_choices(np.diff(up_to, axis=0), chosen).sum(axis=0))
         # A deliberate underestimate: it lets spans start at only half of the unmasked short words,
         # and ignores the last few spans, which the remaining budget may leave no choice about.

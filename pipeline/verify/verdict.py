@@ -20,7 +20,7 @@ from maskmill.pipeline.verify.dataset import END_OF_STREAM, Dataset, check_check
 from maskmill.pipeline.verify.document_checks import DocumentChecks
 from maskmill.pipeline.verify.faults import Fault, FaultError
 from maskmill.pipeline.verify.manifest_checks import count_faults, listing_faults, statistical_faults
-from maskmill.pipeline.verify.mask_checks import MaskChecks, Sums
+from maskmill.pipeline.verify.mask_checks import SCHEME_CHECKS, MaskChecks, Sums
 from maskmill.pipeline.verify.random_bs import RandomBs
 from maskmill.pipeline.verify.repeats import Repeats
 from maskmill.pipeline.verify.row_checks import TokenKinds, check_rows, token_kinds
@@ -57,6 +57,10 @@ def verify(folder: str, *, workers: int) -> Verdict:
     manifest, files = dataset.manifest, stored_files(dataset.manifest)
     verdict.fingerprint, verdict.files = manifest.fingerprint, len(files)
     verdict.bytes = sum(file.bytes for file in files)
+    if manifest.config.masking not in SCHEME_CHECKS:
+        problem = f"verify has no checks for the scheme {manifest.config.masking!r}"
+        verdict.faults.append(Fault(MANIFEST_NAME, "config.masking", problem))
+        return verdict
     for file in manifest.files:
         try:
             dataset.read(file)

@@ -4,6 +4,7 @@ from collections import Counter
 
 from maskmill.schemas.config import Config, dupes_of, full_row_budget, makes_pairs
 from maskmill.schemas.manifest import SPLITS
+from maskmill.schemas.masking import SCHEMES
 
 # Each limit lies well beyond what ordinary English gives with BERT's settings.
 _LOST_TO_CAP = 0.03
@@ -18,7 +19,9 @@ def find_warnings(counts: Counter[str], config: Config) -> list[str]:
     predictions, over_cap = counts["train.predictions"], counts["train.predictions_over_cap"]
     if over_cap > _LOST_TO_CAP * (predictions + over_cap):
         masks = 1 if makes_pairs(config) else config.dupe_factor
-        remedy = "leave it out" if config.masking == "bernoulli" else f"raise it to {full_row_budget(config)}"
+        remedy = (
+            f"raise it to {full_row_budget(config)}" if SCHEMES[config.masking].has_budget else "leave it out"
+        )
         warnings.append(
             f"--max-predictions-per-seq {config.max_predictions_per_seq} holds the mask rate down to "
             f"{predictions / masks / counts['train.tokens']:.1%}, not {config.masked_lm_prob:.1%}; {remedy}"

@@ -7,7 +7,8 @@ import shutil
 import pyarrow as pa
 import pytest
 
-from maskmill.pipeline.verify import document_checks
+from maskmill.pipeline.verify import document_checks, mask_checks
+from maskmill.schemas.masking import SCHEMES
 from support.decoded import manifest_of, sequences_of
 from support.tampering import edited_index, edited_manifest, edited_rows, flip_bit
 from support.toy import toy_documents
@@ -32,7 +33,7 @@ def test_a_valid_dataset_passes_with_its_real_figures(run, any_dataset):
     assert run("verify", any_dataset).out.startswith("OK: ")
 
 
-@pytest.mark.parametrize("masking", ["token", "word", "span", "bernoulli"])
+@pytest.mark.parametrize("masking", SCHEMES)
 @pytest.mark.parametrize(
     "options",
     [
@@ -221,6 +222,12 @@ def test_a_newer_recipe_is_not_held_to_this_ones_budget(run, copy_of):
     result = run("verify", folder)
     assert result.status == 0
     assert "a newer recipe_version" in result.out
+
+
+def test_a_scheme_that_verify_does_not_know_fails(run, built, monkeypatch):
+    monkeypatch.delitem(mask_checks.SCHEME_CHECKS, "word")
+    (fault,) = faults_of(run, built("words"))
+    assert "has no checks for the scheme 'word'" in fault
 
 
 def test_a_stray_shard_is_mentioned_but_is_no_fault(run, copy_of):

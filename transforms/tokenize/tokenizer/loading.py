@@ -9,6 +9,7 @@ from typing import Any
 from maskmill.schemas.config import Config, flag
 from maskmill.schemas.errors import MaskmillError, UsageError
 from maskmill.schemas.manifest import Frame, SpecialIds
+from maskmill.schemas.masking import SCHEMES
 from maskmill.transforms.tokenize.tokenizer.added_tokens import check_ids, with_tokens
 from maskmill.transforms.tokenize.tokenizer.assembly import Assembled, assemble
 from maskmill.transforms.tokenize.tokenizer.definition import (
@@ -87,7 +88,7 @@ def load_tokenizer(config: Config) -> Tokenizer:
 
 
 def check_words(vocabulary: Vocabulary, config: Config) -> None:
-    if config.masking in ("word", "span") and not vocabulary.shows_words:
+    if SCHEMES[config.masking].needs_words and not vocabulary.shows_words:
         raise UsageError(
             f"--masking {config.masking} needs tokens that show where words start (##, Ġ, ▁ or </w>), "
             f"and those of {config.tokenizer} don't; use --masking token"
