@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 import json
-import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,8 +13,8 @@ from maskmill.pipeline.console.summary import counted
 from maskmill.pipeline.report.token_text import TokenText
 from maskmill.pipeline.verify.dataset import Dataset
 from maskmill.schemas.config import READING_OPTIONS, Config
-from maskmill.schemas.document_ids import read_document_ids
-from maskmill.schemas.errors import DataError, MaskmillError, UsageError
+from maskmill.schemas.document_ids import add_document_ids
+from maskmill.schemas.errors import DataError, UsageError
 from maskmill.schemas.manifest import Manifest
 
 _SHOWN_CHARACTERS = 200
@@ -105,20 +104,8 @@ def locate(
 
 def write_ids(sequences: list[TracedSequence], path: str) -> str:
     """Appends, so that the documents of an earlier spike stay excluded. Returns a line that says what was done."""
-    listed = set(read_document_ids(path).tolist()) if os.path.isfile(path) else set()
-    added = sorted({sequence.document_id for sequence in sequences} - listed)
-    try:
-        with open(path, "a+b") as file:
-            file.seek(max(0, file.tell() - 1))
-            lacks_line_end = file.read(1) not in (b"", b"\n")
-            file.write(b"\n" * lacks_line_end + b"".join(b"%d\n" % document_id for document_id in added))
-    except OSError as error:
-        raise MaskmillError(
-            f"{path} can't be written ({error.strerror}); choose another --write-ids"
-        ) from None
-    return (
-        f"Added {counted(len(added), 'document id')} to {path}, which now lists {len(listed) + len(added):,}"
-    )
+    added, listed = add_document_ids(path, {sequence.document_id for sequence in sequences})
+    return f"Added {counted(added, 'document id')} to {path}, which now lists {listed:,}"
 
 
 def trace_json(sequences: list[TracedSequence]) -> dict[str, Any]:

@@ -227,6 +227,16 @@ def test_ids_are_added_to_those_that_the_file_lists(run, small, tmp_path):
     assert path.read_text() == "someone's work"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    ("text", "expected"), [("", "{}\n"), ("7\n", "7\n{}\n"), ("# é\r\n7", "# é\r\n7\r\n{}\r\n")]
+)
+def test_ids_are_added_in_the_files_own_encoding(run, hostile, tmp_path, encoding, text, expected):
+    (path := tmp_path / "ids.txt").write_bytes(f"\ufeff{text}".encode(encoding))
+    (sequence,) = traced(run, hostile, "--step", 0, "--batch-size", 1, "--write-ids", path)
+    assert path.read_bytes().decode(encoding) == "\ufeff" + expected.format(sequence["document_id"])
+
+
 def test_corpus_text_stays_text(run, hostile):
     out = run("trace", hostile, "--step", 0, "--batch-size", 1).out
     assert "\\x1b[2J" in out
