@@ -17,6 +17,7 @@ from maskmill.schemas.manifest import RECIPE_VERSION, SPLITS, Manifest, read_man
 from maskmill.schemas.tally import BadRecord, Tally
 from maskmill.transforms.pack.packed_shard import StoredDataset
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, check_words, describe_vocabulary
+from maskmill.transforms.write.warnings import MASK_WARNINGS
 
 # The counts of a split that come from the text. The rest are counted again as the rows are written.
 _KEPT_COUNTS = ("documents", "text_tokens")
@@ -78,10 +79,7 @@ def _input_tally(source: str, manifest: Manifest) -> Tally:
     lines = _read_checked(source, manifest, manifest.bad_records).splitlines() if manifest.bad_records else []
     bad_records = [BadRecord(**json.loads(line)) for line in lines]
     tally = Tally(Counter(counts), bad_records=bad_records, samples=list(enumerate(manifest.samples)))
-    # Only the warning about the cap depends on the masks.
-    tally.warn_of_corpus(
-        text for text in manifest.warnings if not text.startswith("--max-predictions-per-seq")
-    )
+    tally.warn_of_corpus(text for text in manifest.warnings if not text.startswith(MASK_WARNINGS))
     return tally
 
 

@@ -175,6 +175,10 @@ def dupes_of(config: Config, split: str) -> int:
     return config.dupe_factor if split == "train" else 1
 
 
+def masks_per_row(config: Config, split: str) -> int:
+    return 1 if makes_pairs(config) else dupes_of(config, split)
+
+
 def rate_of(config: Config, split: str) -> float:
     if split == "validation" and config.validation_masked_lm_prob is not None:
         return config.validation_masked_lm_prob

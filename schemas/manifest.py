@@ -13,6 +13,8 @@ from maskmill.schemas.errors import DataError
 FORMAT_VERSION = 1
 #: Of a dataset with no training masks, which a reader of version 1 can't train on.
 UNMASKED_FORMAT_VERSION = 2
+#: Of such a dataset with `mask_weights`, whose masks a reader of version 2 would draw without them.
+WEIGHTED_FORMAT_VERSION = 3
 #: Raised whenever the same input and config give other rows.
 RECIPE_VERSION = 2
 MANIFEST_NAME = "manifest.json"
@@ -103,7 +105,9 @@ class Manifest:
 
 
 def format_version_of(config: Config) -> int:
-    return FORMAT_VERSION if config.dupe_factor else UNMASKED_FORMAT_VERSION
+    if config.dupe_factor:
+        return FORMAT_VERSION
+    return WEIGHTED_FORMAT_VERSION if config.mask_weights else UNMASKED_FORMAT_VERSION
 
 
 def shards_of(manifest: Manifest, split: str) -> list[Shard]:
@@ -159,7 +163,7 @@ def decode_manifest(data: bytes, location: str) -> Manifest:
     try:
         stored = json.loads(data)
         version = stored["format_version"]
-        if version <= UNMASKED_FORMAT_VERSION:
+        if version <= WEIGHTED_FORMAT_VERSION:
             # The first release wrote no checksum, and no `vocabulary_hash` either.
             if {"checksum", "vocabulary_hash"} & set(stored) and stored.get("checksum") != own_checksum(
                 stored
@@ -172,7 +176,7 @@ def decode_manifest(data: bytes, location: str) -> Manifest:
             "copy the dataset again, or build it into another folder"
         ) from None
     raise DataError(
-        f"{location} has format version {version}, and this maskmill reads up to {UNMASKED_FORMAT_VERSION}; "
+        f"{location} has format version {version}, and this maskmill reads up to {WEIGHTED_FORMAT_VERSION}; "
         "upgrade maskmill"
     )
 
@@ -182,6 +186,8 @@ def shard_from(stored: Mapping[str, Any]) -> Shard:
 
 
 def _manifest_from(stored: Mapping[str, Any]) -> Manifest:
+    if isinstance(stored["config"].get("mask_weights"), str):  # `Config` would open it
+        raise ValueError("mask_weights is a path")
     manifest = _record(
         Manifest,
         stored,

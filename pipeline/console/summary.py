@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from maskmill.pipeline.console.escaping import printable
-from maskmill.schemas.config import dupes_of, makes_pairs
+from maskmill.schemas.config import Config, dupes_of, makes_pairs, masks_per_row
 from maskmill.schemas.manifest import SPLITS, Manifest, shards_of
 
 
@@ -19,6 +19,35 @@ def human_bytes(count: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def recipe_line(config: Config) -> str:
+    weights = f" with {counted(len(config.mask_weights), 'weight')}" if config.mask_weights else ""
+    return f"{config.objective}, length {config.max_seq_length}, {config.masking} masking{weights}, {config.tokenizer}"
+
+
+def notes_of(manifest: Manifest) -> list[str]:
+    notes = []
+    if surrogates := manifest.counts["in"].get("lone_surrogates_replaced"):
+        notes.append(f"{counted(surrogates, 'lone surrogate')} became U+FFFD")
+    if manifest.bad_records:
+        notes.append(f"the skipped records are listed in {manifest.bad_records}")
+    return [*notes, *manifest.notes]
+
+
+class SplitFigures:
+    """What a split stores, as the summary and the report give it."""
+
+    def __init__(self, manifest: Manifest, split: str) -> None:
+        config, counts = manifest.config, Counter(manifest.counts[split])
+        self.counts, self.shards, self.dupes = counts, shards_of(manifest, split), dupes_of(config, split)
+        self.size = human_bytes(sum(shard.bytes for shard in self.shards))
+        self.fill = counts["tokens"] / counts["rows"] / config.max_seq_length
+        per_mask = counts["predictions"] / max(1, masks_per_row(config, split))
+        self.rate = per_mask / counts["tokens"]
+        self.text_rate = per_mask / max(1, counts["tokens"] - manifest.frame.size * counts["sequences"])
+        self.fates = [100 * counts[f] / max(1, counts["predictions"]) for f in ("masked", "replaced", "kept")]
+        self.labelled_1 = counts["pairs_labelled_1"] / counts["sequences"]
 
 
 def summary_json(manifest: Manifest) -> dict[str, Any]:
@@ -42,22 +71,13 @@ def summary_lines(manifest: Manifest) -> list[str]:
         ("input", text + (f" from {counted(read['files'], 'file')}" if read["files"] else "")),
         *(("sample", f'"{text}"') for text in manifest.samples),
         ("dropped", _dropped(manifest)),
-        (
-            "recipe",
-            f"{config.objective}, length {config.max_seq_length}, {config.masking} masking, {config.tokenizer}",
-        ),
+        ("recipe", recipe_line(config)),
     ]
     for split in SPLITS:
         if shards_of(manifest, split):
             entries += _split_entries(manifest, split)
     entries.append(("fingerprint", manifest.fingerprint))
-    if read["lone_surrogates_replaced"]:
-        entries.append(
-            ("note", f"{counted(read['lone_surrogates_replaced'], 'lone surrogate')} became U+FFFD")
-        )
-    if manifest.bad_records:
-        entries.append(("note", f"the skipped records are listed in {manifest.bad_records}"))
-    entries += [("note", note) for note in manifest.notes]
+    entries += [("note", note) for note in notes_of(manifest)]
     entries += [("WARNING", warning) for warning in manifest.warnings]
     return [entry_line(label, content) for label, content in entries]
 
@@ -77,15 +97,18 @@ def entry_line(label: str, content: str) -> str:
 
 
 def _split_entries(manifest: Manifest, split: str) -> list[tuple[str, str]]:
-    config, counts, shards = manifest.config, Counter(manifest.counts[split]), shards_of(manifest, split)
-    dupes, predictions = dupes_of(config, split), counts["predictions"]
+    figures, has_pairs = SplitFigures(manifest, split), makes_pairs(manifest.config)
     masks = "no stored masks: the loader draws them"
-    if predictions:
-        rate = predictions / counts["tokens"] / (1 if makes_pairs(config) else dupes)
-        fates = "/".join(f"{100 * counts[fate] / predictions:.0f}" for fate in ("masked", "replaced", "kept"))
-        masks = f"{counted(dupes, 'dupe' if makes_pairs(config) else 'mask')}, {rate:.1%} predicted ({fates})"
-    if makes_pairs(config):
-        masks += f", {counts['pairs_labelled_1'] / counts['sequences']:.0%} of pairs labelled 1"
-    rows = f"{counted(counts['rows'], 'row')}, {counts['tokens'] / counts['rows'] / config.max_seq_length:.2%} full"
-    size = human_bytes(sum(shard.bytes for shard in shards))
-    return [(split, f"{rows}, in {counted(len(shards), 'shard')} of {size} in all"), ("", masks)]
+    if figures.dupes:
+        fates = "/".join(f"{share:.0f}" for share in figures.fates)
+        masks = counted(figures.dupes, "dupe" if has_pairs else "mask")
+        masks += (
+            f", {figures.rate:.1%} predicted ({fates}), which is {figures.text_rate:.1%} of the text tokens"
+        )
+    if has_pairs:
+        masks += f", {figures.labelled_1:.0%} of pairs labelled 1"
+    rows = f"{counted(figures.counts['rows'], 'row')}, {figures.fill:.2%} full"
+    return [
+        (split, f"{rows}, in {counted(len(figures.shards), 'shard')} of {figures.size} in all"),
+        ("", masks),
+    ]

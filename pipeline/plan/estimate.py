@@ -20,6 +20,7 @@ from maskmill.schemas.config import Config, makes_pairs
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.manifest import MANIFEST_NAME, SPLITS
 from maskmill.schemas.tally import sum_tallies
+from maskmill.transforms.mask.masked_shard import tokenizer_weights
 from maskmill.transforms.read import review
 from maskmill.transforms.read.files.workload import Workload, plan_workload, stored_bytes
 from maskmill.transforms.shuffle.layout import ShardPlan, plan_shards, stored_tokens
@@ -113,7 +114,10 @@ def plan(
         notes.append(
             f"the figures rest on the {kept:,} of {len(sample.texts):,} sampled documents that pass the filters"
         )
-    warnings += [*loss_warnings(counts, tokenizer), *find_warnings(counts, config)]
+    warnings += [
+        *loss_warnings(counts, tokenizer),
+        *find_warnings(counts, config, tokenizer.vocabulary.frame),
+    ]
     warnings = sorted(set(warnings))  # as the build lists them
     if output:
         warnings += _output_warnings(output, overwrite, totals["bytes"], temporary_bytes)
@@ -176,6 +180,7 @@ def _estimate(
         config if sample.is_everything else dataclasses.replace(config, dedup=False, validation_fraction=0)
     )
     texts = sample.texts[:1] if makes_pairs(config) and sample.counts["in.documents"] == 1 else sample.texts
+    weights = tokenizer_weights(config, tokenizer)
     tokenized = tokenize_sample(texts, tokenizer, trial)
     census = tokenized.census
     if not sample.is_everything and not census.tokens.total():
@@ -185,11 +190,15 @@ def _estimate(
     trial_shards = plan_shards(checked, trial)  # raises what the build would
 
     def store(shard: ShardPlan) -> Stored:
-        return store_sample(tokenized, shard, tokenizer.vocabulary, trial)
+        return store_sample(tokenized, shard, tokenizer.vocabulary, trial, weights)
 
     whole = ShardPlan("train", 0, 0, 2**63 - 1, census.tokens["train"])
     store_sample(
-        dataclasses.replace(tokenized, block=tokenized.block[:40]), whole, tokenizer.vocabulary, trial
+        dataclasses.replace(tokenized, block=tokenized.block[:40]),
+        whole,
+        tokenizer.vocabulary,
+        trial,
+        weights,
     )
     if sample.is_everything:
         stored = list(map(store, trial_shards))

@@ -102,7 +102,9 @@ def tokenize_sample(texts: list[SampledText], tokenizer: Tokenizer, config: Conf
     )
 
 
-def store_sample(tokenized: Tokenized, plan: ShardPlan, vocabulary: Vocabulary, config: Config) -> Stored:
+def store_sample(
+    tokenized: Tokenized, plan: ShardPlan, vocabulary: Vocabulary, config: Config, weights: dict[int, float]
+) -> Stored:
     """Makes the shard of a plan. For pairs it may draw only some dupes, and then counts the rest as alike."""
     dupes = config.dupe_factor
     if makes_pairs(config) and plan.split == "train":
@@ -115,7 +117,7 @@ def store_sample(tokenized: Tokenized, plan: ShardPlan, vocabulary: Vocabulary, 
     )
     read = functools.partial(key_range, tokenized.block)
     rows = assemble_rows(plan, read, tokenized.census.reserve, vocabulary, config, tally)
-    for _, batches in itertools.groupby(masked_batches(info, rows, tally), lambda batch: batch.part):
+    for _, batches in itertools.groupby(masked_batches(info, rows, tally, weights), lambda batch: batch.part):
         with open(os.devnull, "wb") as file:
             shard, _index = write_shard_file(file, info, batches)
         tally.counts.update({f"{plan.split}.bytes": shard.bytes, f"{plan.split}.shards": 1})

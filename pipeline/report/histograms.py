@@ -6,6 +6,7 @@ import itertools
 import numpy as np
 
 from maskmill.pipeline.verify.dataset import Dataset, batches_of
+from maskmill.schemas.config import masks_per_row
 from maskmill.schemas.manifest import Manifest, Shard, shards_of
 from maskmill.transforms.numeric.arrays import Int64s
 
@@ -21,6 +22,14 @@ class Bin:
     value: float
 
 
+@dataclasses.dataclass(frozen=True)
+class WeightedWord:
+    word: str | None  # None for all the text that `mask_weights` doesn't name
+    weight: float
+    occurrences: int
+    rate: float | None  # None without an occurrence or a stored mask
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Histograms:
     document_lengths: list[Bin]  # of all documents that were read
@@ -29,19 +38,22 @@ class Histograms:
     row_padding: list[Bin]  # rows, by how many tokens of padding they need
     #: The share of tokens predicted, by position in the row. Bins that no row reaches are left out.
     mask_positions: list[Bin]
+    weighted_words: list[WeightedWord]  # the other text, and then the commonest first
 
 
 def histograms(dataset: Dataset) -> Histograms:
     manifest, size = dataset.manifest, dataset.manifest.config.max_seq_length
     sequences, rows, predictions = np.zeros((3, size + 1), np.int64)  # by length, or by position
-    masks_per_row = 1
+    tokens, predicted = np.zeros((2, manifest.vocab_size), np.int64)  # by id
+    masks = masks_per_row(manifest.config, "train")
     for shard, row in _sampled_batches(manifest):
         batch = dataset.batch_holding(shard, row)
         sequences += np.bincount(batch.sequence_lengths, minlength=size + 1)
         rows += np.bincount(batch.row_lengths, minlength=size + 1)
         predictions += np.bincount(batch.positions, minlength=size + 1)
-        masks_per_row = batch.masks_per_row
-    candidates = (rows.sum() - np.cumsum(rows)) * masks_per_row  # a row has the positions below its length
+        tokens += np.bincount(batch.ids, minlength=len(tokens))
+        predicted += np.bincount(batch.ids.take(batch.targets), minlength=len(tokens))
+    candidates = (rows.sum() - np.cumsum(rows)) * masks  # a row has the positions below its length
     return Histograms(
         document_lengths=_document_lengths(manifest),
         sampled_rows=int(rows.sum()),
@@ -55,7 +67,25 @@ def histograms(dataset: Dataset) -> Histograms:
             for chosen, among in zip(_binned(predictions[:-1], 0), _binned(candidates[:-1], 0), strict=True)
             if among.value
         ],
+        weighted_words=_weighted_words(dataset, tokens, predicted, masks),
     )
+
+
+def _weighted_words(dataset: Dataset, tokens: Int64s, predicted: Int64s, masks: int) -> list[WeightedWord]:
+    weights, special = dataset.manifest.config.mask_weights, dataset.manifest.special_ids
+    if not weights:
+        return []
+
+    def counted(word: str | None, weight: float, ids: list[int]) -> WeightedWord:
+        count = int(tokens[ids].sum())
+        return WeightedWord(
+            word, weight, count, int(predicted[ids].sum()) / count / masks if count * masks else None
+        )
+
+    named = dataset.weighted_ids()
+    others = set(range(len(tokens))).difference({*special.all} - {special.unk}, *named.values())
+    words = [counted(word, weights[word], ids) for word, ids in named.items()]
+    return [counted(None, 1, list(others)), *sorted(words, key=lambda word: -word.occurrences)]
 
 
 def _sampled_batches(manifest: Manifest) -> list[tuple[Shard, int]]:

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from maskmill.pipeline.console.escaping import printable
-from maskmill.pipeline.console.summary import counted, human_bytes
+from maskmill.pipeline.console.summary import SplitFigures, counted, human_bytes, notes_of, recipe_line
 from maskmill.pipeline.report.examples import Example, Segment, example_title, passages
 from maskmill.pipeline.report.histograms import Histograms
 from maskmill.pipeline.report.style import STYLE
 from maskmill.pipeline.report.svg import bar_chart, doubling_ticks, even_ticks, short_number
 from maskmill.pipeline.report.token_text import TokenText
-from maskmill.schemas.config import Config, dupes_of, flag, makes_pairs
+from maskmill.schemas.config import Config, flag, makes_pairs
 from maskmill.schemas.manifest import SPLITS, Manifest, shards_of
 
 #: The start of every report, which tells our pages from other files.
@@ -19,6 +19,7 @@ OPENING = (
     '<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta name="generator" content="maskmill">'
 )
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_WORDS_SHOWN = 100
 _FILTERS = {
     "filtered": "Failed --where",
     "too_short": "Under --min-tokens",
@@ -33,18 +34,16 @@ def render_page(
     name: str, manifest: Manifest, plots: Histograms, examples: list[Example], token_text: TokenText
 ) -> str:
     config = manifest.config
-    recipe = (
-        f"{config.objective}, length {config.max_seq_length}, {config.masking} masking, {config.tokenizer}, "
-        f"fingerprint {manifest.fingerprint}"
-    )
+    recipe = f"{recipe_line(config)}, fingerprint {manifest.fingerprint}"
     parts = [
         _tiles(manifest),
         _listing("Warnings", manifest.warnings, "warnings"),
         _plots(manifest, plots),
+        _weights(plots),
         _examples(manifest, examples, token_text),
         f'<div class="pair">{_counts(manifest)}{_splits(manifest)}</div>',
         _listing("How two documents begin, as they were read", manifest.samples, "notes"),
-        _listing("Notes", _notes(manifest), "notes"),
+        _listing("Notes", notes_of(manifest), "notes"),
         _options(config),
     ]
     return (
@@ -77,35 +76,26 @@ def _listing(title: str, lines: Sequence[str], kind: str) -> str:
     return f'<section class="{kind}"><h2>{title}</h2><ul>{items}</ul></section>' if lines else ""
 
 
-def _rate(manifest: Manifest, split: str) -> str:
-    counts, config = manifest.counts[split], manifest.config
-    masks = 1 if makes_pairs(config) else dupes_of(config, split)
-    return f"{counts['predictions'] / counts['tokens'] / masks:.2%}" if masks else "none"
-
-
-def _fill(manifest: Manifest, split: str) -> float:
-    return manifest.counts[split]["tokens"] / manifest.counts[split]["rows"] / manifest.config.max_seq_length
-
-
-def _replacement_shares(manifest: Manifest, split: str) -> str:
-    counts = manifest.counts[split]
-    if not dupes_of(manifest.config, split):
-        return "the loader draws the masks"
-    return " / ".join(
-        f"{100 * counts.get(kind, 0) / counts['predictions']:.1f}" for kind in ("masked", "replaced", "kept")
-    )
+def _predicted(figures: SplitFigures) -> tuple[str, str, str]:
+    """The share of all tokens, that of the text tokens, and what the model sees."""
+    if not figures.dupes:
+        return "none", "none", "the loader draws the masks"
+    fates = " / ".join(f"{share:.1f}" for share in figures.fates)
+    return f"{figures.rate:.2%}", f"{figures.text_rate:.2%}", fates
 
 
 def _tiles(manifest: Manifest) -> str:
     read, config = Counter(manifest.counts["in"]), manifest.config
     dupes = counted(config.dupe_factor, "dupe" if makes_pairs(config) else "mask")
     unknown, size = read["unknown_tokens"] / max(1, read["tokens"]), sum(s.bytes for s in manifest.shards)
+    train = SplitFigures(manifest, "train")
+    rate, _, fates = _predicted(train)
     tiles = [
         ("Documents", short_number(read["documents"]), f"{human_bytes(read['text_bytes'])} of text"),
         ("Tokens", short_number(read["tokens"]), f"{unknown:.2%} unknown"),
         ("Training rows", short_number(manifest.counts["train"]["rows"]), f"with {dupes}"),
-        ("Row fill", f"{_fill(manifest, 'train'):.2%}", f"of {config.max_seq_length:,} tokens"),
-        ("Predicted", _rate(manifest, "train"), _replacement_shares(manifest, "train")),
+        ("Row fill", f"{train.fill:.2%}", f"of {config.max_seq_length:,} tokens"),
+        ("Predicted", rate, fates),
         ("Size", human_bytes(size), f"in {counted(len(manifest.shards), 'shard')}"),
     ]
     cards = (
@@ -169,31 +159,42 @@ def _counts(manifest: Manifest) -> str:
 def _splits(manifest: Manifest) -> str:
     config, columns = manifest.config, {}
     for split in (split for split in SPLITS if shards_of(manifest, split)):
-        counts, shards = Counter(manifest.counts[split]), shards_of(manifest, split)
+        figures = SplitFigures(manifest, split)
+        counts, (rate, text_rate, fates) = figures.counts, _predicted(figures)
         columns[split] = {
             "Rows": counts["rows"],
             "Sequences": counts["sequences"],
             "Tokens, special ones included": counts["tokens"],
-            "Row fill": f"{_fill(manifest, split):.2%}",
-            "Dupes" if makes_pairs(config) else "Masks per row": dupes_of(config, split),
-            "Predicted": _rate(manifest, split),
-            "Masked / replaced / kept": _replacement_shares(manifest, split),
-            "Shards": len(shards),
-            "Size": human_bytes(sum(shard.bytes for shard in shards)),
+            "Row fill": f"{figures.fill:.2%}",
+            "Dupes" if makes_pairs(config) else "Masks per row": figures.dupes,
+            "Predicted": rate,
+            "Predicted, of the text tokens": text_rate,
+            "Masked / replaced / kept": fates,
+            "Shards": len(figures.shards),
+            "Size": figures.size,
         }
         if makes_pairs(config):
-            columns[split]["Pairs labelled 1"] = f"{counts['pairs_labelled_1'] / counts['sequences']:.1%}"
+            columns[split]["Pairs labelled 1"] = f"{figures.labelled_1:.1%}"
     rows = [(name, *(column[name] for column in columns.values())) for name in columns["train"]]
     return _section("Splits", "What the shards store", _table(("", *columns), rows))
 
 
-def _notes(manifest: Manifest) -> list[str]:
-    notes = list(manifest.notes)
-    if surrogates := manifest.counts["in"].get("lone_surrogates_replaced"):
-        notes.append(f"{counted(surrogates, 'lone surrogate')} became U+FFFD")
-    if manifest.bad_records:
-        notes.append(f"the skipped records are listed in {manifest.bad_records}")
-    return notes
+def _weights(plots: Histograms) -> str:
+    if not plots.weighted_words:
+        return ""
+    rows = [
+        (
+            w.word or "(all other text)",
+            f"{w.weight:g}",
+            w.occurrences,
+            "" if w.rate is None else f"{w.rate:.2%}",
+        )
+        for w in plots.weighted_words[: 1 + _WORDS_SHOWN]
+    ]
+    more = len(plots.weighted_words) - len(rows)
+    remark = f"The rates reached in {counted(plots.sampled_rows, 'training row')}"
+    remark += f"; --json lists {counted(more, 'rarer word')} too" * bool(more)
+    return _section("Mask weights", remark, _table(("", "weight", "occurrences", "predicted"), rows))
 
 
 def _examples(manifest: Manifest, examples: list[Example], token_text: TokenText) -> str:
@@ -217,9 +218,10 @@ def _span(segment: Segment) -> str:
 
 
 def _options(config: Config) -> str:
+    weights = counted(len(config.mask_weights), "word") if config.mask_weights else None
     rows = [
         (flag(name), ", ".join(value) if isinstance(value, tuple) else str(value))
-        for name, value in vars(config).items()
+        for name, value in (vars(config) | {"mask_weights": weights}).items()
         if value is not None
     ]
     half = -(-len(rows) // 2)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from maskmill.pipeline.verify.faults import FaultError
 from maskmill.schemas.config import makes_pairs
@@ -46,7 +46,7 @@ class Batch:
 
         self._check_rows(manifest)
         self._check_range(self.ids, "id", self.at_token, manifest.vocab_size)
-        self._check_masks()
+        self._check_masks(manifest)
         self._check_range(self.replacements, "replacement", self.at_prediction, manifest.vocab_size)
         row_predictions = np.diff(self.mask_bounds[np.arange(self.rows + 1) * masks_per_row])
         #: [prediction]: the index in `ids` of the predicted token.
@@ -106,7 +106,7 @@ class Batch:
                 differs = self.lengths[name][0] != self.sequence_counts
                 self.refuse(differs, self.at_row, f"{name} doesn't have one value for each sequence")
 
-    def _check_masks(self) -> None:
+    def _check_masks(self, manifest: Manifest) -> None:
         masks = self.lengths["masked_lm_positions"][0]
         self.refuse(
             masks != self.masks_per_row,
@@ -116,14 +116,17 @@ class Batch:
         unpaired = "masked_lm_replacements doesn't have the shape of masked_lm_positions"
         self.refuse(self.lengths["masked_lm_replacements"][0] != masks, self.at_row, unpaired)
         self.refuse(self.lengths["masked_lm_replacements"][1] != self.mask_sizes, self.at_mask, unpaired)
-        self.refuse(self.mask_sizes == 0, self.at_mask, "has nothing to predict")
+        if not manifest.config.mask_weights:
+            self.refuse(self.mask_sizes == 0, self.at_mask, "has nothing to predict")
+        if not len(self.positions):
+            return
 
-        goes_back = np.append(False, self.positions[1:] <= self.positions[:-1])
-        goes_back[self.mask_bounds[:-1]] = False
+        goes_back = np.r_[False, self.positions[1:] <= self.positions[:-1], False]
+        goes_back[self.mask_bounds] = False
         self.refuse(goes_back, self.at_prediction, "the positions are not in ascending order")
         last = self.positions[self.mask_bounds[1:] - 1]
         self.refuse(
-            last >= np.repeat(self.row_lengths, masks),
+            (last >= np.repeat(self.row_lengths, masks)) & (self.mask_sizes > 0),
             self.at_mask,
             lambda mask: f"the position {last[mask]} lies past the row's end",
         )
@@ -135,3 +138,10 @@ class Batch:
 def item_of(bounds: Int64s, element: int) -> int:
     """The item that an element belongs to: with bounds [0, 2, 2, 5], element 2 is item 2's."""
     return int(bounds.searchsorted(element, "right")) - 1
+
+
+def sum_between(values: NDArray[Any], bounds: Int64s, dtype: DTypeLike = np.int64) -> NDArray[Any]:
+    """Each item's sum. `reduceat` alone would give an empty item the next one's first element."""
+    sums, is_filled = np.zeros(len(bounds) - 1, dtype), bounds[1:] > bounds[:-1]
+    sums[is_filled] = np.add.reduceat(values, bounds[:-1][is_filled], dtype=dtype)
+    return sums

@@ -13,9 +13,11 @@ import pyarrow as pa
 from maskmill.pipeline.verify.batch import Batch
 from maskmill.pipeline.verify.faults import FaultError
 from maskmill.schemas import storage
-from maskmill.schemas.config import dupes_of, makes_pairs
+from maskmill.schemas.config import dupes_of, makes_pairs, masks_per_row
+from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import MANIFEST_NAME, SPLITS, Manifest, Shard, StoredFile, read_manifest
 from maskmill.schemas.shards import BatchEntry, batch_checksum, decode_index, shard_schema
+from maskmill.transforms.mask.weights import ids_by_word
 from maskmill.transforms.tokenize.tokenizer.definition import Definition
 
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -54,6 +56,15 @@ class Dataset:
             if file.path == path:
                 return dict(json.loads(self.read(file)))
         raise FaultError(MANIFEST_NAME, "files", f"{path} is not listed")
+
+    def weighted_ids(self) -> dict[str, list[int]]:
+        """The token ids of each word of `mask_weights`."""
+        if not (weights := self.manifest.config.mask_weights):
+            return {}
+        try:
+            return ids_by_word(weights, self.definition(), self.manifest.special_ids)
+        except UsageError as error:
+            raise FaultError(MANIFEST_NAME, "config", error.message.partition("; ")[0]) from None
 
     def index(self, shard: Shard) -> list[BatchEntry]:
         """A shard's record batches. They must be contiguous and have the row counts that the manifest gives."""
@@ -106,8 +117,7 @@ class Dataset:
             raise FaultError(shard.path, place, f"is not one record batch ({error})") from None
         if len(stored) != entry.rows:
             raise FaultError(shard.path, place, f"has {len(stored)} rows, but the index says {entry.rows}")
-        config = self.manifest.config
-        masks = 1 if makes_pairs(config) else dupes_of(config, shard.split)
+        masks = masks_per_row(self.manifest.config, shard.split)
         return Batch(stored, self.manifest, file=shard.path, first_row=first_row, masks_per_row=masks)
 
     def batch_holding(self, shard: Shard, row: int) -> Batch:
@@ -176,6 +186,7 @@ def _check_manifest(manifest: Manifest) -> None:
         if group not in manifest.counts:
             raise FaultError(MANIFEST_NAME, f"counts.{group}", "is missing")
     for split in sorted(splits):
-        for name in ("rows", "sequences", "tokens", *(["predictions"] if dupes_of(config, split) else [])):
+        must_predict = dupes_of(config, split) and not config.mask_weights
+        for name in ("rows", "sequences", "tokens", *(["predictions"] if must_predict else [])):
             if manifest.counts.get(split, {}).get(name, 0) < 1:
                 raise FaultError(MANIFEST_NAME, f"counts.{split}.{name}", "is missing")

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from maskmill.pipeline.verify.faults import Fault
-from maskmill.pipeline.verify.mask_checks import SCHEME_CHECKS, Sums
+from maskmill.pipeline.verify.mask_checks import SCHEME_CHECKS, WEIGHT_GROUPS, Sums
 from maskmill.pipeline.verify.probability import tolerance
 from maskmill.pipeline.verify.row_checks import TokenKinds
 from maskmill.schemas.config import makes_pairs
@@ -122,14 +122,23 @@ def _tests(manifest: Manifest, sums: Sums, kinds: TokenKinds) -> Iterator[_Test]
         return
     share, spread = sums.expected["repeats"] / counts["masks"], tolerance(sums.expected["repeats"] + 1)
     yield _Test("masks repeat the one before", counts["repeats"], counts["masks"], 0, share, spread)
+
+    def mean_test(what: str, name: str, among: int, spread: float) -> _Test:
+        share = sums.expected[name] / max(1, among)
+        return _Test(what, counts[name], among, share, share, spread)
+
     if not SCHEME_CHECKS[config.masking].budget:
-        share = sums.expected["predictions"] / counts["candidate_tokens"]
         spread = tolerance(sums.expected["variance"])
-        yield _Test("tokens are predicted", predictions, counts["candidate_tokens"], share, share, spread)
-    if not SCHEME_CHECKS[config.masking].whole_words:
-        share = sums.expected["early"] / predictions
-        what = "predictions lie in the first half of their sequence"
-        yield _Test(what, counts["early"], predictions, share, share, tolerance(predictions / 4))
+        yield mean_test("tokens are predicted", "predictions", counts["candidate_tokens"], spread)
+    plain = counts["plain_predictions"]  # these, and those of the groups, are not counted for whole words
+    yield mean_test(
+        "predictions lie in the first half of their sequence", "early", plain, tolerance(plain / 4)
+    )
+    for name in WEIGHT_GROUPS:
+        spread = tolerance(sums.expected[f"{name} variance"], sums.most_weighted)
+        yield mean_test(
+            f"tokens with a mask weight {name} are predicted", name, counts[f"{name} tokens"], spread
+        )
     if makes_pairs(config):
         pairs = counts["sequences"]
         yield _Test("pairs are labelled 1", counts["pairs_labelled_1"], pairs, 0.5, 1, tolerance(pairs / 4))

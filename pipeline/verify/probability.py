@@ -33,7 +33,7 @@ def log_choices(among: Int64s, taken: Int64s) -> NDArray[np.float64]:
     return np.asarray(table[among] - table[taken] - table[among - taken])
 
 
-@functools.cache
+@functools.lru_cache(2**16)
 def bernoulli_moments(tokens: int, rate: float, cap: int) -> tuple[float, float]:
     """The mean and variance of a binomial count that is clipped to the range from 1 to `cap`."""
     if rate == 1:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from maskmill.pipeline.verify.batch import Batch
+from maskmill.pipeline.verify.batch import Batch, sum_between
 from maskmill.pipeline.verify.faults import FaultError
 from maskmill.pipeline.verify.mask_checks import Sums
 from maskmill.schemas.manifest import Shard
@@ -32,7 +32,7 @@ class Repeats:
     def add(self, batch: Batch, dupe: int, surprisals: NDArray[np.float64], sums: Sums) -> None:
         """Compares the masks within each row."""
         per_row = self._masks_per_row = batch.masks_per_row
-        hashes = np.add.reduceat(_position_hashes().take(batch.positions), batch.mask_bounds[:-1])
+        hashes = sum_between(_position_hashes().take(batch.positions), batch.mask_bounds, np.uint64)
         masks = batch.first_row * per_row + np.arange(len(hashes))
         if len(same := _improbable_group(hashes + (masks // per_row).astype(np.uint64), surprisals, per_row)):
             numbers = ", ".join(map(str, (same % per_row).tolist()))
@@ -43,7 +43,7 @@ class Repeats:
         sums.expected["repeats"] += float(np.exp(-surprisals.reshape(-1, per_row)[:, :-1]).sum())
         if room := min(self._room[dupe], len(hashes)):
             self._room[dupe] -= room
-            checks = np.add.reduceat(batch.positions, batch.mask_bounds[:-1], dtype=np.uint16)
+            checks = sum_between(batch.positions, batch.mask_bounds, np.uint16)
             self._seen.append((hashes[:room], surprisals[:room], masks[:room], checks[:room]))
 
     def finish(self) -> None:

@@ -9,7 +9,7 @@ from maskmill.pipeline.verify.dataset import Dataset
 from maskmill.pipeline.verify.faults import FaultError
 from maskmill.schemas.config import makes_pairs, packs_rows
 from maskmill.schemas.manifest import MANIFEST_NAME, Manifest
-from maskmill.transforms.numeric.arrays import Bools, Bytes, Int64s
+from maskmill.transforms.numeric.arrays import Bools, Bytes, Floats, Int64s
 from maskmill.transforms.tokenize.tokenizer.definition import added_tokens
 from maskmill.transforms.tokenize.tokenizer.loading import describe_vocabulary
 
@@ -19,6 +19,7 @@ class TokenKinds:
     is_ordinary: Bools  # [id]: may be drawn as a replacement
     is_text: Bools  # [id]: ordinary, or the unknown token
     word_flags: Bytes  # [id]
+    weights: Floats | None  # [id]: 0 for one that is not text. None without `mask_weights`.
     tokens_hash: str
 
 
@@ -38,9 +39,14 @@ def token_kinds(dataset: Dataset) -> TokenKinds:
         )
     is_ordinary = np.ones(vocabulary.size, np.bool_)
     is_ordinary[[*ids.all, *vocabulary.unused_ids]] = False
+    is_text = is_ordinary | (np.arange(vocabulary.size) == ids.unk)
+    weights, by_word = np.ones(vocabulary.size), manifest.config.mask_weights or {}
+    for word, own_ids in dataset.weighted_ids().items():
+        weights[own_ids] = by_word[word]
     return TokenKinds(
         is_ordinary=is_ordinary,
-        is_text=is_ordinary | (np.arange(vocabulary.size) == ids.unk),
+        is_text=is_text,
+        weights=weights * is_text if by_word else None,
         word_flags=np.frombuffer(vocabulary.word_flags, np.uint8),
         tokens_hash=vocabulary.tokens_hash,
     )

@@ -16,6 +16,7 @@ KINDS = {
     "words": {"family": "bpe", "max_seq_length": 128, "masking": "word", "packing": "none"},
     "spans": {"family": "unigram", "max_seq_length": 256, "masking": "span", "max_predictions_per_seq": 30},
     "bernoulli": {"max_seq_length": 24, "masking": "bernoulli", "dupe_factor": 2},
+    "weights": {"max_seq_length": 64, "mask_weights": {".": 0, "ba": 4, "##lo": 4, "mi": 0.5, "中": 1}},
     "nsp": {"objective": "nsp", "max_seq_length": 128, "dupe_factor": 3, "validation_fraction": 0.1},
     "sop": {
         "family": "bpe",

@@ -46,7 +46,7 @@ def test_every_flipped_bit_is_found(tmp_path):
 
 def test_a_newer_format_is_refused(edit):
     with pytest.raises(DataError, match="upgrade maskmill"):
-        edit(lambda stored: stored.update(format_version=3, shards="changed"))
+        edit(lambda stored: stored.update(format_version=4, shards="changed"))
 
 
 @pytest.mark.parametrize("path", ["../other.arrow", "/other.arrow"])

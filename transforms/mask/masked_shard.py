@@ -2,25 +2,27 @@
 
 import dataclasses
 import itertools
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from maskmill.schemas.config import Config, dupes_of, makes_pairs, rate_of
+from maskmill.schemas.config import Config, makes_pairs, masks_per_row, rate_of
 from maskmill.schemas.masking import MaskRule
 from maskmill.schemas.shards import shard_schema, token_dtype
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.mask.masker import Masker
 from maskmill.transforms.mask.text import RowTokens
+from maskmill.transforms.mask.weights import weights_by_id
 from maskmill.transforms.numeric.arrays import bounds_of
 from maskmill.transforms.numeric.draws import draw, purpose_key
 from maskmill.transforms.pack.packed_shard import PackedShard
 from maskmill.transforms.pack.rows import Rows, join_rows, list_array
 from maskmill.transforms.runtime.options import after_step
 from maskmill.transforms.shuffle.shuffled_shard import ShardInfo
-from maskmill.transforms.tokenize.tokenizer.loading import check_words
+from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, check_words
 
 _BATCH_BYTES = 2**20
 
@@ -53,6 +55,15 @@ class MaskedShard:
         return masked_batches(self._info, self._packed._rows(tally), tally, self._weights)
 
 
+def tokenizer_weights(config: Config, tokenizer: Tokenizer) -> dict[int, float]:
+    """The config's `mask_weights` by id. Raises `UsageError` for a word that isn't one token."""
+    if not config.mask_weights:
+        return {}
+    return weights_by_id(
+        config.mask_weights, json.loads(tokenizer.definition), tokenizer.vocabulary.special_ids
+    )
+
+
 def mask_shard(shard: PackedShard, config: Config, weights: Mapping[int, float]) -> MaskedShard:
     check_words(shard._info.vocabulary, config)
     info = dataclasses.replace(shard._info, config=after_step("Mask", shard._info.config, config))
@@ -60,14 +71,14 @@ def mask_shard(shard: PackedShard, config: Config, weights: Mapping[int, float])
 
 
 def masked_batches(
-    info: ShardInfo, stream: Iterable[Rows], tally: Tally, weights: Mapping[int, float] | None = None
+    info: ShardInfo, stream: Iterable[Rows], tally: Tally, weights: Mapping[int, float]
 ) -> Iterator[MaskedBatch]:
     """The batches depend on the rows alone, not on the portions in which they come."""
     config, split, vocabulary = info.config, info.split, info.vocabulary
     rule = MaskRule.of(config)._replace(masked_lm_prob=rate_of(config, split))
-    masker = Masker(rule, vocabulary.special_ids, vocabulary.unused_ids, vocabulary.word_flags, weights or {})
+    masker = Masker(rule, vocabulary.special_ids, vocabulary.unused_ids, vocabulary.word_flags, weights)
     schema, dtype = shard_schema(vocabulary.size, pairs=makes_pairs(config)), token_dtype(vocabulary.size)
-    masks = 1 if makes_pairs(config) else dupes_of(config, split)
+    masks = masks_per_row(config, split)
     token_bytes = dtype.itemsize + masks * rule.masked_lm_prob * (2 + dtype.itemsize)
     for part, portions in itertools.groupby(stream, lambda rows: rows.part):
         part_key, done = purpose_key(config.seed, f"{split} masks", info.number, part), 0

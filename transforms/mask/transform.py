@@ -1,12 +1,9 @@
 """`Mask`: chooses the tokens to predict in each row."""
 
-import json
-
 import apache_beam as beam
 
 from maskmill.schemas.config import keyword_errors
-from maskmill.transforms.mask.masked_shard import MaskedShard, mask_shard
-from maskmill.transforms.mask.weights import weights_by_id
+from maskmill.transforms.mask.masked_shard import MaskedShard, mask_shard, tokenizer_weights
 from maskmill.transforms.pack.packed_shard import PackedShard
 from maskmill.transforms.runtime.context import context_of
 from maskmill.transforms.runtime.elements import ConfiguredTransform, LazyCoder
@@ -21,9 +18,6 @@ class Mask(ConfiguredTransform):
 
     @keyword_errors()
     def expand(self, shards: beam.PCollection[PackedShard]) -> beam.PCollection[MaskedShard]:
-        config, weights = self._config, {}
-        if config.mask_weights:
-            tokenizer = context_of(shards.pipeline).tokenizer_for(config)
-            definition, special_ids = json.loads(tokenizer.definition), tokenizer.vocabulary.special_ids
-            weights = weights_by_id(config.mask_weights, definition, special_ids)
+        config, context = self._config, context_of(shards.pipeline)
+        weights = tokenizer_weights(config, context.tokenizer_for(config)) if config.mask_weights else {}
         return shards | "Shards" >> beam.Map(mask_shard, config, weights)

@@ -67,7 +67,7 @@ def _commit(
     if config.num_shards and (made := sum(shard.split == "train" for shard in shards)) < config.num_shards:
         notes.append(f"the text fills only {made} of the {config.num_shards} shards asked for")
     warnings = [*tokenizer.warnings, *loss_warnings(tally.counts, tokenizer), *tally.warning_lines()]
-    warnings += find_warnings(tally.counts, config)
+    warnings += find_warnings(tally.counts, config, vocabulary.frame)
     folder = f"tokenizer-{tokenizer.digest}"
     files = [
         destination.publish_bytes(f"{folder}/tokenizer.json", tokenizer.definition),

@@ -1,9 +1,10 @@
 """Warns of a dataset that is valid but probably not what the user wanted."""
 
+import math
 from collections import Counter
 
-from maskmill.schemas.config import Config, dupes_of, full_row_budget, makes_pairs
-from maskmill.schemas.manifest import SPLITS
+from maskmill.schemas.config import Config, dupes_of, full_row_budget, makes_pairs, masks_per_row
+from maskmill.schemas.manifest import SPLITS, Frame
 from maskmill.schemas.masking import SCHEMES
 
 # Each limit lies well beyond what ordinary English gives with BERT's settings.
@@ -12,20 +13,13 @@ _LABELLED_1 = 0.7
 _TRUNCATED = 0.25
 _UNKNOWN = 0.02
 _REPEATED = 0.05
+_OFF_RATE = 0.25  # of the rate asked for
+#: How the warnings start that depend on the masks, and so don't hold after `remask`.
+MASK_WARNINGS = ("--max-predictions-per-seq", "--masked-lm-prob")
 
 
-def find_warnings(counts: Counter[str], config: Config) -> list[str]:
-    warnings = []
-    predictions, over_cap = counts["train.predictions"], counts["train.predictions_over_cap"]
-    if over_cap > _LOST_TO_CAP * (predictions + over_cap):
-        masks = 1 if makes_pairs(config) else config.dupe_factor
-        remedy = (
-            f"raise it to {full_row_budget(config)}" if SCHEMES[config.masking].has_budget else "leave it out"
-        )
-        warnings.append(
-            f"--max-predictions-per-seq {config.max_predictions_per_seq} holds the mask rate down to "
-            f"{predictions / masks / counts['train.tokens']:.1%}, not {config.masked_lm_prob:.1%}; {remedy}"
-        )
+def find_warnings(counts: Counter[str], config: Config, frame: Frame) -> list[str]:
+    warnings = _rate_warnings(counts, config, frame)
     if makes_pairs(config):
         warnings += _pair_warnings(counts, config)
     if (unknown := counts["in.unknown_tokens"] / counts["in.tokens"]) > _UNKNOWN:
@@ -46,6 +40,39 @@ def find_warnings(counts: Counter[str], config: Config) -> list[str]:
             "which may change the tokens next to each cut; split such texts into shorter documents"
         )
     return warnings
+
+
+def _rate_warnings(counts: Counter[str], config: Config, frame: Frame) -> list[str]:
+    """Each must start with one of `MASK_WARNINGS`."""
+    rate, masks, sequences = config.masked_lm_prob, masks_per_row(config, "train"), counts["train.sequences"]
+    predictions, over_cap = counts["train.predictions"], counts["train.predictions_over_cap"]
+    if over_cap > _LOST_TO_CAP * (predictions + over_cap):
+        remedy = (
+            f"raise it to {full_row_budget(config)}" if SCHEMES[config.masking].has_budget else "leave it out"
+        )
+        return [
+            f"--max-predictions-per-seq {config.max_predictions_per_seq} holds the mask rate down to "
+            f"{predictions / masks / counts['train.tokens']:.1%}, not {rate:.1%}; {remedy}"
+        ]
+    text = counts["train.tokens"] - frame.size * sequences
+    # Masks that the loader draws have a prediction in each sequence too.
+    asked = rate * text
+    reached = predictions / masks if masks else max(asked, sequences)
+    if abs(reached - asked) <= _OFF_RATE * asked + 3 * math.sqrt(asked):  # chance moves a tiny corpus's rate
+        return []
+    if reached > asked:
+        cause = (
+            f"a sequence has only {text / sequences:.1f} text tokens on average, but one prediction at least, and "
+            "its special tokens count towards its budget; check --documents, or join short texts"
+        )
+    elif config.mask_weights:
+        cause = "too few tokens or words remain that fit the budget; check the weights of 0 in --mask-weights"
+    else:
+        cause = (
+            "budgets are rounded to whole tokens, and only words that fit are chosen; use longer sequences"
+        )
+    share = f"{'' if masks else 'about '}{reached / text:.1%}"
+    return [f"--masked-lm-prob is {rate:g}, but {share} of the text tokens are predicted: {cause}"]
 
 
 def _pair_warnings(counts: Counter[str], config: Config) -> list[str]:

@@ -4,7 +4,8 @@ from html.parser import HTMLParser
 import pytest
 
 from maskmill.pipeline.report import histograms
-from support.decoded import manifest_of, rows_of
+from support.decoded import manifest_of, rows_of, sequences_of
+from support.toy import toy_definition
 
 OWN_TAGS = (
     "html head meta title style body main section div h1 h2 h3 p b small span del ins bdi ul li "
@@ -123,3 +124,16 @@ def test_a_place_that_cant_take_the_page_gets_one_line(run, built, tmp_path):
         result = run("report", built("mlm"), "--output", place)
         assert result.status
         assert expected in result.err
+
+
+def test_the_rates_that_weights_reach_are_shown(run, built, tmp_path):
+    result = run("report", built("weights"), "--output", tmp_path / "page.html", "--json")
+    words = {word["word"]: word for word in result.json["histograms"]["weighted_words"]}
+    ba, sequences = toy_definition("wordpiece")["model"]["vocab"]["ba"], list(sequences_of(built("weights")))
+    count = sum(sequence.ids.count(ba) for sequence in sequences)
+    rate = sum(s.ids[at] == ba for s in sequences for mask in s.masks for at in mask) / count / 10
+    assert words["ba"] == {"word": "ba", "weight": 4, "occurrences": count, "rate": rate}
+    assert (words["."]["rate"], words[None]["rate"]) == (0, pytest.approx(rate / 4, rel=0.1))
+    assert (
+        f"<th>ba</th><td>4</td><td>{count:,}</td><td>{rate:.2%}</td>" in (tmp_path / "page.html").read_text()
+    )

@@ -76,6 +76,12 @@ def problems(run, folder):
         ),
         ("mlm", keep_predictions(3, lambda row, i, at: i != 5), "predictions, but the budget for"),
         ("mlm", repeat_first_mask, "the masks 0, 1, 2, 3, 4, 5, 6, 7, 8, 9 have the same positions"),
+        ("weights", repeat_first_mask, "have the same positions"),
+        (
+            "weights",
+            keep_predictions(3, lambda row, i, at: False),
+            "mask 3, sequence 0: has nothing to predict",
+        ),
         ("words", repeat_first_mask, "have the same positions"),
         ("spans", repeat_first_mask, "have the same positions"),
         ("nsp", put("dupe", 1), "has dupe 1 among the rows of dupe 0"),

@@ -129,6 +129,12 @@ def test_every_missing_or_cut_file_is_listed(run, copy_of):
         ("words", "config.masked_lm_prob", lambda old: 0.2, "another word fits"),
         ("words", "config.masked_lm_prob", lambda old: 0.1, "but the budget for"),
         ("spans", "config.mask_token_prob", lambda old: 0.75, "predictions show the mask token"),
+        ("weights", "config.mask_weights.ba", lambda old: 0, "a token whose mask weight is 0"),
+        ("weights", "config.mask_weights.ba", lambda old: 1e9, "with a mask weight over 1 are predicted"),
+        ("weights", "config.mask_weights.ba", lambda old: 0.5, "with a mask weight under 1 are predicted"),
+        ("mlm", "config.mask_weights", lambda old: {".": 3}, "with a mask weight over 1 are predicted"),
+        ("mlm", "config.mask_weights", lambda old: {"insulin": 3}, "'insulin' is not one token"),
+        ("spans", "config.mask_weights", lambda old: {".": 0}, "a word whose mask weight is 0"),
         ("bernoulli", "config.masked_lm_prob", lambda old: 0.16, "tokens are predicted"),
     ],
 )
