@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import Dataset
 
-from maskmill.loader.batching.drawing import MaskRule, rule_of
 from maskmill.loader.mixture.phases import PhaseOrder, phase_orders
 from maskmill.loader.mixture.sources import open_mixture
 from maskmill.loader.order.shuffling import key_of, record_batches
@@ -21,6 +20,7 @@ from maskmill.loader.reading.row_views import Example, Integers, RowViews
 from maskmill.loader.reading.split import StoredSplit
 from maskmill.loader.reading.vocabulary import vocabulary_hash
 from maskmill.schemas.arguments import whole_number
+from maskmill.schemas.config import Config
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import Manifest
 from maskmill.schemas.mixture import Mixture
@@ -36,10 +36,13 @@ class Origin(NamedTuple):
     """What `Collator` must know of an example's dataset or phase."""
 
     tokens: tuple[str, int, int]
+    folder: str
+    config: Config
+    split: str
     width: int
-    rule: MaskRule
-    takes_rate: bool  # the collator's `masked_lm_prob`; validation and a phase with its own rate don't
     mask_key: np.uint64
+    source: int | None = None  # in a mixture
+    phase_rate: float | None = None
 
     @staticmethod
     def tokens_of(folder: str, manifest: Manifest) -> tuple[str, int, int]:
@@ -87,9 +90,7 @@ class ShardDataset(Dataset[Example]):
             self._tables[dupe] = shard, number, np.cumsum(rows) - rows
         config, tokens = stored.manifest.config, Origin.tokens_of(stored.folder, stored.manifest)
         mask_key = key_of("dataset masks", stored.manifest.fingerprint)
-        self._origin = Origin(
-            tokens, config.max_seq_length, rule_of(config, split), split == "train", mask_key
-        )
+        self._origin = Origin(tokens, stored.folder, config, split, config.max_seq_length, mask_key)
         self._open = _OpenBatches(128, check=size <= _CHECKED_SPLIT_BYTES)
 
     @property
@@ -172,20 +173,19 @@ class MixtureDataset(Dataset[Example]):
         return examples
 
     def _examples(self, order: PhaseOrder, numbers: Integers) -> list[Example]:
-        rate, examples = order.plan.masked_lm_prob, []
+        origins, examples = dict[int, Origin](), []
         changes: _Changes = {}
-        mask_key = key_of("mixture masks", self._seed, order.plan.number)
-        for number, _, lane, depth in order.locate(numbers)[0].T.tolist():
+        mask_key, rate = key_of("mixture masks", self._seed, order.plan.number), order.plan.masked_lm_prob
+        for number, source, lane, depth in order.locate(numbers)[0].T.tolist():
             stretch = order.stretch_at(lane, depth)
             assert stretch is not None
-            rule = rule_of(stretch.split.manifest.config, "train", rate=rate)
-            origin = Origin(self._tokens, order.width, rule, rate is None, mask_key)
-            views = self._open.get(stretch.split, *stretch.shuffled.batch_at(stretch.place), changes)
-            row, mask = (
-                stretch.shuffled.rows_at(stretch.place)[stretch.start],
-                stretch.split.dupe_and_mask(stretch.shuffled.epoch)[1],
-            )
-            examples.append(views.example(row, mask, origin, number))
+            split, shuffled = stretch.split, stretch.shuffled
+            if source not in origins:
+                stored = split.folder, split.manifest.config, "train"
+                origins[source] = Origin(self._tokens, *stored, order.width, mask_key, source, rate)
+            views = self._open.get(split, *shuffled.batch_at(stretch.place), changes)
+            row, mask = shuffled.rows_at(stretch.place)[stretch.start], split.dupe_and_mask(shuffled.epoch)[1]
+            examples.append(views.example(row, mask, origins[source], number))
         return examples
 
 

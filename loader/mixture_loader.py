@@ -1,17 +1,17 @@
 """The streaming loader for a mixture."""
 
+import dataclasses
 import functools
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from maskmill.loader.mixture.phases import phase_orders
 from maskmill.loader.mixture.sources import PlannedPhase, open_mixture
 from maskmill.loader.models.form import Batch
 from maskmill.loader.order.schedule import Step
 from maskmill.loader.order.shuffling import key_of
-from maskmill.loader.reading.cache import DEFAULT_CACHE_BYTES
 from maskmill.loader.state import mixture_state, position_in_mixture
 from maskmill.loader.stream import Stream
 from maskmill.schemas.arguments import whole_number
@@ -19,73 +19,34 @@ from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import Manifest
 from maskmill.schemas.mixture import Mixture
 
-if TYPE_CHECKING:
-    import torch
 
-
-class MixtureLoader:
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
+class MixtureLoader(Stream):
     """One rank's batches of a whole run, through all of a mixture's phases (docs/mixtures.md).
 
     The order of examples depends on the mixture and `seed` alone, so a state can be restored on any world size
-    and batch size. The arguments that aren't listed here are `Loader`'s.
-
-    Args:
-        mixture: A `Mixture`, or the path of its TOML file.
-        batch_size: Rows in a batch of this rank; or a function that gives them for `loader.tokens`, for a ramp.
-        batch_tokens: In place of `batch_size`, rows times their length. It may be such a function too.
-        masked_lm_prob: For the phases that have none of their own.
-        ids: Adds `document_ids` and `source_ids` to each batch.
+    and batch size. The other options are the fields of `Stream` and `BatchOptions`.
     """
 
-    def __init__(
-        self,
-        mixture: Mixture | str | os.PathLike[str],
-        *,
-        batch_size: int | Callable[[int], int] | None = None,
-        batch_tokens: int | Callable[[int], int] | None = None,
-        split: str = "train",
-        seed: int = 0,
-        rank: int | None = None,
-        world_size: int | None = None,
-        device: "torch.device | str | int | None" = None,
-        model_config: Any = None,
-        attention: str | None = None,
-        dtype: Any = None,
-        predicted_positions: bool = False,
-        dynamic_masking: bool = False,
-        masked_lm_prob: float | None = None,
-        exclude: Iterable[int] | str | os.PathLike[str] | None = None,
-        ids: bool = False,
-        framework: str = "torch",
-        cache_dir: str | os.PathLike[str] | None = None,
-        cache_bytes: int = DEFAULT_CACHE_BYTES,
-    ) -> None:
-        if split != "train":
+    #: A `Mixture`, or the path of its TOML file.
+    mixture: Mixture | str | os.PathLike[str] = dataclasses.field(kw_only=False)
+    #: Rows in a batch of this rank; or a function that gives them for `loader.tokens`, for a ramp.
+    batch_size: int | Callable[[int], int] | None = None
+    #: In place of `batch_size`, rows times their length. It may be such a function too.
+    batch_tokens: int | Callable[[int], int] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.split != "train":
             raise UsageError(
                 "a mixture is for training; validate each source with Loader(path, split='validation')"
             )
-        if (batch_size is None) == (batch_tokens is None):
+        if (self.batch_size is None) == (self.batch_tokens is None):
             raise UsageError("give exactly one of batch_size (rows) and batch_tokens (rows x length)")
-        self._size_name = "batch_size" if batch_tokens is None else "batch_tokens"
-        self._size = batch_size if batch_tokens is None else batch_tokens
-        self._seed = whole_number("seed", seed, low=0, high=2**64 - 1)
-        self._sources, self._phases = open_mixture(mixture, cache_dir, cache_bytes)
-        self._stream = Stream(
-            [source.split for source in self._sources],
-            rank=rank,
-            world_size=world_size,
-            device=device,
-            model_config=model_config,
-            attention=attention,
-            dtype=dtype,
-            predicted_positions=predicted_positions,
-            dynamic_masking=dynamic_masking,
-            masked_lm_prob=masked_lm_prob,
-            exclude=exclude,
-            id_keys=("document_ids", "source_ids") if ids else (),
-            framework=framework,
-            phase_rates=[plan.masked_lm_prob for plan in self._phases],
-        )
+        self._size_name = "batch_size" if self.batch_tokens is None else "batch_tokens"
+        self._size = getattr(self, self._size_name)
+        self._sources, self._phases = open_mixture(self.mixture, self.cache_dir, self.cache_bytes)
+        self._open([source.split for source in self._sources], [plan.masked_lm_prob for plan in self._phases])
         too_short = [plan for plan in self._phases if plan.rows < self._step_rows(plan, 0)]
         for plan in too_short:
             fault = (
@@ -93,7 +54,7 @@ class MixtureLoader:
             )
             if len(too_short) == len(self._phases):
                 raise UsageError(f"{fault}; lower {self._size_name}, or give the phase more tokens")
-            warnings.warn(f"{fault}, so it is skipped", stacklevel=2)
+            warnings.warn(f"{fault}, so it is skipped", stacklevel=3)
         self._phase = self._consumed = 0
 
     @property
@@ -124,25 +85,24 @@ class MixtureLoader:
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch handed out, as JSON values. All ranks give the same."""
-        return mixture_state(self._phases, self._seed, self._phase, self._consumed)
+        return mixture_state(self._phases, self.seed, self._phase, self._consumed)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Takes the seed and position of a state that was saved for any mixture with the same past."""
-        self._seed, self._phase, self._consumed = position_in_mixture(state, self._phases)
-        self._stream.end_loop()
+        self.seed, self._phase, self._consumed = position_in_mixture(state, self._phases)
+        self._end_loop()
 
     def __iter__(self) -> Iterator[Batch]:
         """The rest of the run."""
-        self._stream.start_loop()
-        rank, world_size = self._stream.rank, self._stream.world_size
-        for order in phase_orders(self._phases, self._seed, self._phase):
+        self._start_loop()
+        for order in phase_orders(self._phases, self.seed, self._phase):
             plan = order.plan
             first = self._consumed if plan.number == self._phase else 0
-            yield from self._stream.batches(
+            yield from self._batches(
                 order,
-                order.steps(first, functools.partial(self._batch_size, plan), rank, world_size),
+                order.steps(first, functools.partial(self._batch_size, plan), self._rank, self._world_size),
                 functools.partial(self._advance, plan),
-                key_of("mixture masks", self._seed, plan.number),
+                key_of("mixture masks", self.seed, plan.number),
                 phase_rate=plan.masked_lm_prob,
             )
 
@@ -155,4 +115,4 @@ class MixtureLoader:
         return whole_number(self._size_name, size, low=row) // row
 
     def _step_rows(self, plan: PlannedPhase, consumed: int) -> int:
-        return self._batch_size(plan, consumed) * self._stream.world_size
+        return self._batch_size(plan, consumed) * self._world_size

@@ -1,18 +1,52 @@
-"""Checks of the arguments that several classes take."""
+"""The one set of options of `Loader`, `MixtureLoader` and `Collator`."""
 
+import dataclasses
 import importlib
 import os
-import sys
-import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from maskmill.schemas.arguments import whole_number
-from maskmill.schemas.config import Config, makes_pairs
+from maskmill.loader.reading.cache import DEFAULT_CACHE_BYTES
+from maskmill.schemas.arguments import mask_rate, whole_number
 from maskmill.schemas.document_ids import read_document_ids
 from maskmill.schemas.errors import UsageError
+
+
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
+class BatchOptions:
+    """The three classes inherit these fields, so each one's signature lists them. `BatchBuilder` acts on them."""
+
+    #: Of the order, and of drawn masks.
+    seed: int = 0
+    #: A Hugging Face model's config. A batch is then that model's keyword arguments.
+    model_config: Any = None
+    #: "eager", "sdpa", "flash" or "flex", if not the config's or if there is no config.
+    attention: str | None = None
+    #: Of an additive mask, if not the config's.
+    dtype: Any = None
+    #: Adds the flat indexes of the labels to each batch, under this name.
+    predicted_positions: bool = False
+    #: Draws fresh masks for training, in place of the stored ones.
+    dynamic_masking: bool = False
+    #: The same at this rate, unless a mixture's phase has its own. It is no part of the state.
+    masked_lm_prob: float | None = None
+    #: Document ids, or a file of them. Their sequences become padding.
+    exclude: Iterable[int] | str | os.PathLike[str] | None = None
+    #: Adds `document_ids` to each batch and, for a mixture, `source_ids`.
+    ids: bool = False
+    #: The cache for remote datasets, which a host's ranks share.
+    cache_dir: str | os.PathLike[str] | None = None
+    cache_bytes: int = DEFAULT_CACHE_BYTES
+
+    def __post_init__(self) -> None:
+        self.seed = whole_number("seed", self.seed, low=0, high=2**64 - 1)
+        if self.masked_lm_prob is not None:
+            self.masked_lm_prob = mask_rate(self.masked_lm_prob)
+        if self.exclude is not None:
+            self.exclude = _excluded_ids(self.exclude)
 
 
 def require_torch() -> None:
@@ -26,10 +60,8 @@ def require_torch() -> None:
         ) from None
 
 
-def excluded_ids(exclude: Any, config: Config) -> NDArray[np.int64] | None:
+def _excluded_ids(exclude: Any) -> NDArray[np.int64] | None:
     """The ids of `exclude=` in ascending order, or None if there are none."""
-    if exclude is None:
-        return None
     if isinstance(exclude, str | os.PathLike):
         ids = read_document_ids(exclude)
     else:
@@ -44,30 +76,4 @@ def excluded_ids(exclude: Any, config: Config) -> NDArray[np.int64] | None:
                 "exclude= holds something other than document ids; give integers, or a file of them"
             )
         ids = np.sort(ids[ids >= 0]).astype(np.int64)
-    if len(ids) and makes_pairs(config):
-        warnings.warn(
-            "exclude= removes the pairs whose A is from those documents, but their text can still be another "
-            "pair's random B; to remove that too, build again with --exclude",
-            stacklevel=4,
-        )
     return ids if len(ids) else None
-
-
-def rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """Takes from torch.distributed what isn't given, and refuses where two ranks might get the same rows."""
-    dist: Any = sys.modules.get("torch.distributed")
-    in_group = dist and dist.is_available() and dist.is_initialized()
-    group_rank, group_size = (dist.get_rank(), dist.get_world_size()) if in_group else (0, 1)
-    if world_size is None:
-        if not in_group and os.environ.get("WORLD_SIZE", "1") not in ("", "1"):
-            raise UsageError(
-                f"WORLD_SIZE is {os.environ['WORLD_SIZE']} but torch.distributed is not initialised; "
-                "call init_process_group first, or give rank= and world_size="
-            )
-        world_size = group_size
-    world_size = whole_number("world_size", world_size, low=1)
-    if rank is None:
-        if world_size not in (1, group_size):
-            raise UsageError(f"world_size={world_size} is not torch.distributed's; give rank= with it")
-        rank = group_rank % world_size
-    return whole_number("rank", rank, low=0, high=world_size - 1), world_size

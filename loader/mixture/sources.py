@@ -10,12 +10,14 @@ from typing import Any
 
 from maskmill.loader.mixture.interleave import MOST_EXAMPLES
 from maskmill.loader.reading.cache import DEFAULT_CACHE_BYTES
+from maskmill.loader.reading.remote import fetch_manifest
 from maskmill.loader.reading.split import StoredSplit
 from maskmill.loader.reading.vocabulary import vocabulary_hash
 from maskmill.schemas import storage
 from maskmill.schemas.config import makes_pairs, packs_rows
 from maskmill.schemas.errors import MaskmillError, UsageError
-from maskmill.schemas.mixture import Mixture, Phase, as_mixture
+from maskmill.schemas.manifest import Manifest
+from maskmill.schemas.mixture import Mixture, Phase, as_mixture, is_mixture
 
 _OPENED_AT_ONCE = 16  # from object stores
 
@@ -73,6 +75,18 @@ def open_mixture(
         tokens_before = phases[-1].tokens_at(phases[-1].rows) if phases else 0
         phases.append(_plan(number, phase, by_name, tokens_before))
     return sources, phases
+
+
+def manifests_of(
+    path: Mixture | str | os.PathLike[str],
+    cache_dir: str | os.PathLike[str] | None = None,
+    cache_bytes: int = DEFAULT_CACHE_BYTES,
+) -> tuple[list[str], list[Manifest]]:
+    """The folders and manifests of a mixture's sources, or of a single dataset."""
+    if isinstance(path, Mixture) or is_mixture(path):
+        splits = [source.split for source in open_mixture(path, cache_dir, cache_bytes)[0]]
+        return [split.folder for split in splits], [split.manifest for split in splits]
+    return [folder := storage.absolute(path)], [fetch_manifest(folder)]
 
 
 def _check_alike(sources: list[Source]) -> None:
