@@ -3,18 +3,22 @@
 import functools
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from maskmill.loader.batching.drawing import Drawer, MaskRule, rule_of
 from maskmill.loader.batching.padding import padded_arrays
 from maskmill.loader.models.form import Form, form_for
 from maskmill.loader.options import BatchOptions
 from maskmill.loader.reading.row_views import Array, Columns, Integers
+from maskmill.loader.reading.vocabulary import tokenizer_definition
 from maskmill.schemas.config import Config, makes_pairs, packs_rows
 from maskmill.schemas.manifest import Manifest
+from maskmill.schemas.masking import MaskRule
+
+if TYPE_CHECKING:
+    from maskmill.transforms.mask.drawn import MaskDrawer
 
 
 class BatchBuilder:
@@ -32,6 +36,9 @@ class BatchBuilder:
         self._options, self._folder, self._manifests = options, folder, manifests
         self._has_source_ids, self._framework = options.ids and is_mixture, framework
         self._exclude: Any = options.exclude
+        self._weights: Any = options.mask_weights
+        weights = [self._weights or {}, *(manifest.config.mask_weights or {} for manifest in manifests)]
+        self._may_lack_labels = self._exclude is not None or any(0 in each.values() for each in weights)
         # `Collator` asks for the form with every batch, so that looks at one manifest of each kind.
         self._kinds = list({(packs_rows(m.config), m.config.max_seq_length): m for m in manifests}.values())
         if self._exclude is not None and makes_pairs(manifests[0].config):
@@ -41,6 +48,8 @@ class BatchBuilder:
                 stacklevel=1,
             )
         self.form()
+        if self._weights:  # a word that isn't one token is refused now, and not in a worker
+            self.rule_for(manifests[0].config, "train", None)
 
     def form(self) -> Form:
         """What turns `arrays` into batches, for the model's config as it is now."""
@@ -51,14 +60,22 @@ class BatchBuilder:
             dtype=self._options.dtype,
             predicted_positions=self._options.predicted_positions,
             framework=self._framework,
-            expects_labels=self._exclude is not None,
+            may_lack_labels=self._may_lack_labels,
         )
 
     def rule_for(self, config: Config, split: str, phase_rate: float | None) -> MaskRule | None:
         """How to draw the masks of a split's rows, or None if they keep their stored ones."""
         rate = phase_rate or self._options.masked_lm_prob
-        rule = rule_of(config, split, dynamic=self._options.dynamic_masking, rate=rate)
-        return rule if rule.rate else None
+        is_asked_for = rate or self._options.dynamic_masking or self._weights is not None
+        if split != "train" or not (is_asked_for or config.dupe_factor == 0):
+            return None
+        rule = MaskRule.of(config)
+        if rate:  # the dataset's cap was set for its own rate, and would silently lower another
+            rule = rule._replace(masked_lm_prob=rate, max_predictions_per_seq=None)
+        if self._weights is not None:
+            rule = rule._replace(mask_weights=self._weights or None)
+        self._drawer.prepare(rule)
+        return rule
 
     def arrays(
         self,
@@ -71,10 +88,7 @@ class BatchBuilder:
         keys: NDArray[np.uint64] | None,
     ) -> dict[str, Array]:
         """Each row has a source, a rule from `rule_for` and, unless no row has a rule, a key for its mask."""
-        draw_masks = None
-        if keys is not None:
-            table = np.array([rule or (0, 1, 0, 0) for rule in rules])
-            draw_masks = functools.partial(self._drawer.draw, keys, table)
+        draw_masks = None if keys is None else functools.partial(self._drawer.draw, keys=keys, rules=rules)
         arrays = padded_arrays(
             columns,
             bounds,
@@ -87,5 +101,11 @@ class BatchBuilder:
         return arrays | {"source_ids": sources} if self._has_source_ids else arrays
 
     @functools.cached_property
-    def _drawer(self) -> Drawer:
-        return Drawer(self._folder, self._manifests)
+    def _drawer(self) -> "MaskDrawer":
+        from maskmill.transforms.mask.drawn import MaskDrawer  # late, so that stored masks need no Numba
+
+        return MaskDrawer(self._manifests, tokenizer_definition(self._folder, self._manifests[0]))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned worker loads the compiled kernels from their cache, where a pickled one is compiled again."""
+        return {name: value for name, value in vars(self).items() if name != "_drawer"}

@@ -3,7 +3,7 @@
 import dataclasses
 import importlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from maskmill.loader.reading.cache import DEFAULT_CACHE_BYTES
 from maskmill.schemas.arguments import mask_rate, whole_number
 from maskmill.schemas.document_ids import read_document_ids
 from maskmill.schemas.errors import UsageError
+from maskmill.schemas.mask_weights import checked_weights
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
@@ -33,6 +34,8 @@ class BatchOptions:
     dynamic_masking: bool = False
     #: The same at this rate, unless a mixture's phase has its own. It is no part of the state.
     masked_lm_prob: float | None = None
+    #: The same with these weights, or those of a JSON file: how likely a token is to be chosen, beside 1.
+    mask_weights: Mapping[str, float] | str | os.PathLike[str] | None = None
     #: Document ids, or a file of them. Their sequences become padding.
     exclude: Iterable[int] | str | os.PathLike[str] | None = None
     #: Adds `document_ids` to each batch and, for a mixture, `source_ids`.
@@ -45,6 +48,8 @@ class BatchOptions:
         self.seed = whole_number("seed", self.seed, low=0, high=2**64 - 1)
         if self.masked_lm_prob is not None:
             self.masked_lm_prob = mask_rate(self.masked_lm_prob)
+        if self.mask_weights is not None:
+            self.mask_weights = checked_weights(self.mask_weights) or {}  # which lifts the dataset's own
         if self.exclude is not None:
             self.exclude = _excluded_ids(self.exclude)
 

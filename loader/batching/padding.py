@@ -1,15 +1,15 @@
 """Examples to padded arrays, with no loop over tokens."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from maskmill.loader.batching.drawing import DrawMasks
 from maskmill.loader.reading.row_views import NO_LABEL, SPAN_OF_COLUMN, Array, Columns, Example, Integers
 from maskmill.schemas.config import makes_pairs, packs_rows
+from maskmill.schemas.errors import DataError
 from maskmill.schemas.manifest import Manifest
 from maskmill.schemas.shards import token_dtype
 
@@ -20,13 +20,13 @@ def padded_arrays(
     manifest: Manifest,
     *,
     width: int,
-    draw_masks: DrawMasks | None = None,
+    draw_masks: Callable[[Array, Array, Array], tuple[Integers, Array]] | None = None,
     exclude: Integers | None = None,
     ids: bool = False,
 ) -> dict[str, Array]:
     """A batch's arrays in narrow types, from each row's columns and its bounds in them.
 
-    `draw_masks` masks the rows that come without a stored mask. `exclude` holds ascending document ids.
+    `draw_masks` is `MaskDrawer.draw` with these rows' keys and rules. `exclude` holds ascending document ids.
     """
     starts, ends = bounds[:, ::2].T.tolist(), bounds[:, 1::2].T.tolist()
     token_counts, sequence_counts, prediction_counts = (bounds[:, 1::2] - bounds[:, ::2]).T.astype(np.int64)
@@ -68,14 +68,18 @@ def padded_arrays(
 
     def apply(chosen: Integers, seen: Array) -> None:
         labels[chosen] = input_ids.take(chosen).astype(np.int32)
-        input_ids[chosen] = seen
+        input_ids[chosen] = seen.astype(token, copy=False)  # a cast within the assignment is slower
 
     if prediction_counts.any():
         chosen = np.arange(0, rows * width, width).repeat(prediction_counts)
         chosen += _joined(pieces("masked_lm_positions"), np.uint16)
         apply(chosen, _joined(pieces("masked_lm_replacements"), token))
     if draw_masks is not None:
-        apply(*draw_masks(input_ids.reshape(rows, width), run_lengths, is_sequence, row_runs))
+        if input_ids.max() >= manifest.vocab_size:  # the kernels would read outside their tables
+            raise DataError(
+                "a row has a token id outside the vocabulary; check the dataset with `maskmill verify`"
+            )
+        apply(*draw_masks(input_ids.reshape(rows, width), run_lengths[is_sequence], sequence_counts))
     flat = {"input_ids": input_ids, "labels": labels}
     flat |= {"position_ids": position_ids, "sequence_ids": sequence_ids}
 

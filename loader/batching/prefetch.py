@@ -16,9 +16,8 @@ from maskmill.loader.reading.row_views import BOUNDS_BYTES, Array, Columns, Inte
 
 _THREAD_NAME = "maskmill-loader"
 _READS_AT_ONCE = 8  # enough to hide an object store's latency
-# Steps are built in groups, to share the fixed cost of the array calls. Larger groups outgrow the CPU's cache,
-# but drawing masks takes so many more calls that it gains from them.
-_GROUP_TOKENS, _GROUP_TOKENS_WHEN_DRAWING, _GROUP_STEPS = 2**17, 2**19, 16
+# Steps are built in groups, to share the fixed cost of the array calls. Larger groups outgrow the CPU's cache.
+_GROUP_TOKENS, _GROUP_STEPS = 2**17, 16
 _STEPS_AHEAD = 4  # at least
 
 _Batch = TypeVar("_Batch")
@@ -84,11 +83,11 @@ class Prefetcher:
         self._steps.shutdown(wait=wait)
 
     def _group(self, steps: Iterator[Step]) -> list[Step]:
-        group, limit = [], _GROUP_TOKENS_WHEN_DRAWING if self._drawn_sources else _GROUP_TOKENS
+        group = []
         for step in steps:
             group.append(step)
             tokens_with_another = (len(group) + 1) * len(step.examples) * self._schedule.width
-            if tokens_with_another > limit or len(group) == _GROUP_STEPS:
+            if tokens_with_another > _GROUP_TOKENS or len(group) == _GROUP_STEPS:
                 break
         return group
 

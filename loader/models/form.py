@@ -23,7 +23,7 @@ class Form:
     mask_kind: str | None
     dtype: Any  # of an additive mask
     predicted_positions: bool
-    expects_labels: bool  # warns of a batch without any
+    may_lack_labels: bool  # warns of a batch without any
 
     def on_host(self, arrays: dict[str, Array], rows: slice = slice(None)) -> Batch:
         """The small arrays, and those whose size depends on the data, as finding it on a GPU means waiting."""
@@ -43,9 +43,9 @@ class Form:
             batch.update(cu_seq_lens_q=edges, cu_seq_lens_k=edges, max_length_q=longest, max_length_k=longest)
         if self.predicted_positions:
             batch["predicted_positions"] = np.flatnonzero(batch["labels"] != NO_LABEL)
-        if self.expects_labels and batch["labels"].max() == NO_LABEL:
+        if self.may_lack_labels and batch["labels"].max() == NO_LABEL:
             warnings.warn(
-                "exclude= left a batch with no label, so its mean loss is NaN; "
+                "exclude= or mask_weights left a batch with no label, so its mean loss is NaN; "
                 "divide the summed loss by max(1, number of labels), or use larger batches",
                 stacklevel=1,
             )
@@ -80,7 +80,7 @@ def form_for(
     dtype: Any,
     predicted_positions: bool,
     framework: str = "torch",
-    expects_labels: bool = False,
+    may_lack_labels: bool = False,
 ) -> Form:
     """Reads `model_config` as it is now: a model's attention implementation can be changed."""
     if model_config is None:
@@ -106,7 +106,7 @@ def form_for(
         mask_kind=kind,
         dtype=dtype,
         predicted_positions=predicted_positions,
-        expects_labels=expects_labels,
+        may_lack_labels=may_lack_labels,
     )
 
 

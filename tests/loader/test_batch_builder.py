@@ -1,10 +1,17 @@
 import collections
+import hashlib
+import json
+import pickle
 
 import pytest
 import torch
 
-from maskmill.loader import Collator, Loader, ShardDataset
+from maskmill.loader import Collator, Loader, MixtureLoader, ShardDataset
+from maskmill.schemas import DataError, Mixture, Phase, UsageError, read_manifest
+from maskmill.schemas.masking import SCHEMES
+from support.building import build_toy
 from support.synthetic import FIRST_TEXT, MASK, bag, rows_of, write_dataset
+from support.toy import toy_documents
 
 
 def unmasked(row):
@@ -106,10 +113,109 @@ def test_a_dataset_without_stored_masks_gets_drawn_ones(tmp_path):
     assert bag(rows_of(*Loader(tmp_path, split="validation"))) == bag(bare.epoch(0, "validation"))
 
 
-def test_word_masks_that_were_never_stored_are_pointed_out(tmp_path):
-    write_dataset(tmp_path, dupe_factor=0, masking="word")
-    with pytest.warns(UserWarning, match="gets token masks"):
-        Loader(tmp_path)
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """For each scheme, the same text without stored training masks."""
+    folder = tmp_path_factory.mktemp("built")
+    options = {"dupe_factor": 0, "validation_fraction": 0.1}
+    return {name: build_toy(folder, toy_documents(60), masking=name, **options) for name in SCHEMES}
+
+
+def vocabulary_of(folder):
+    return json.loads((folder / read_manifest(folder).tokenizer / "tokenizer.json").read_text())["model"][
+        "vocab"
+    ]
+
+
+def rows_by_each_route(folder, **options):
+    mixture = Mixture(sources={"a": folder}, phases=[Phase(masked_lm_prob=0.3)])
+    return [
+        rows_of(*Loader(folder, batch_size=1, **options)),
+        rows_of(Collator(folder, **options)(list(ShardDataset(folder, passes=1)))),
+        rows_of(*MixtureLoader(mixture, batch_size=1, **options)),
+    ]
+
+
+@pytest.mark.parametrize("scheme", ["word", "span", "token"])
+def test_drawn_masks_follow_the_datasets_scheme(built, scheme):
+    continuing = {n for token, n in vocabulary_of(built[scheme]).items() if token.startswith("##")}
+    for rows in rows_by_each_route(built[scheme]):
+        inside_words = [
+            (row["labels"][at - 1] >= 0, row["labels"][at] >= 0)
+            for row in rows
+            for at, token in enumerate(unmasked(row))
+            if token in continuing and row["position_ids"][at] > 1
+        ]
+        assert (True, True) in inside_words
+        assert any(before != chosen for before, chosen in inside_words) == (scheme == "token")
+
+
+def digest(rows):
+    return hashlib.sha256(json.dumps([[r["input_ids"], r["labels"]] for r in rows]).encode()).hexdigest()[:8]
+
+
+PINNED = {
+    "token": "7111ce60 6213cff0 88bd09f0 2dc4bbd0",
+    "word": "2787f46e ede84ec2 bdb2b742 50d86712",
+    "span": "995fffa8 9fe23d6f 6123d48c 9affe915",
+    "bernoulli": "6f68b5c8 3c85b155 a2db3ae7 be5eb086",
+}
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_drawn_masks_never_change(built, scheme):
+    """A resumed run would silently get other masks than an unbroken one."""
+    routes = rows_by_each_route(built[scheme], seed=3)
+    routes.append(rows_of(*Loader(built[scheme], batch_size=1, mask_weights={"ba": 4, ".": 0})))
+    assert " ".join(map(digest, routes)) == PINNED[scheme]
+
+
+def test_mask_weights_make_a_token_likelier_or_keep_it_from_being_chosen(built, tmp_path):
+    ids = vocabulary_of(folder := built["token"])
+    (tmp_path / "weights.json").write_text('{"ba": 50, ".": 0}')
+
+    def share(rows, word):
+        return sum(r["labels"].count(ids[word]) for r in rows) / sum(
+            unmasked(r).count(ids[word]) for r in rows
+        )
+
+    weighted = rows_by_each_route(folder, mask_weights={"ba": 50, ".": 0})
+    assert rows_by_each_route(folder, mask_weights=tmp_path / "weights.json") == weighted
+    for rows, plain in zip(weighted, rows_by_each_route(folder), strict=True):
+        assert share(rows, "ba") > 0.9 > 0.5 > share(plain, "ba")
+        assert share(rows, ".") == 0 < share(plain, ".")
+        assert [row["labels"].count(-100) for row in rows] == [row["labels"].count(-100) for row in plain]
+
+
+def test_given_weights_replace_stored_masks_and_the_datasets_own_weights(tmp_path):
+    folder = build_toy(tmp_path, toy_documents(60), dupe_factor=1, mask_weights={".": 0})
+    full_stop = vocabulary_of(folder)["."]
+    for options, is_chosen in [({"masked_lm_prob": 0.3}, False), ({"mask_weights": {}}, True)]:
+        for rows in rows_by_each_route(folder, **options):
+            assert any(full_stop in row["labels"] for row in rows) == is_chosen
+
+
+@pytest.mark.parametrize("make", [Loader, Collator])
+def test_a_weighted_word_that_is_not_one_token_is_refused_at_once(built, make):
+    with pytest.raises(UsageError, match="'babababa' is not one token"):
+        make(built["token"], mask_weights={"babababa": 2})
+
+
+def test_a_collator_that_has_drawn_masks_can_be_pickled(built):
+    collator, rows = (
+        Collator(built["word"], mask_weights={"ba": 2}),
+        list(ShardDataset(built["word"], passes=1)),
+    )
+    expected = rows_of(collator(rows))
+    assert b"numba" not in pickle.dumps(collator)
+    assert rows_of(pickle.loads(pickle.dumps(collator))(rows)) == expected
+
+
+def test_an_id_outside_the_vocabulary_never_reaches_the_kernels(mlm):
+    row = ShardDataset(mlm.path, passes=1)[0]
+    row.input_ids[1] = 500
+    with pytest.raises(DataError, match="outside the vocabulary"):
+        Collator(mlm.path, dynamic_masking=True)([row])
 
 
 @pytest.mark.parametrize("options", [{"dynamic_masking": True}, {"masked_lm_prob": 0.5}], ids=str)
