@@ -68,6 +68,50 @@ def lowest_bit(typing_context: Any, bits: Any) -> Any:
     return numba.int64(numba.uint64), generate
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def eight_bytes(typing_context: Any, array: Any, at: Any) -> Any:
+    """In a kernel, `eight_bytes(array, at)` is the little-endian uint64 that starts at byte `at`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments, 0, ir.IntType(64)), align=1)
+
+    return numba.uint64(array, numba.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def copy_bytes(typing_context: Any, target: Any, to: Any, source: Any, at: Any, size: Any) -> Any:
+    """In a kernel, `copy_bytes(target, to, source, at, size)` is C's memcpy. All three numbers count bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        ends = (_address(context, builder, signature, arguments, i, cgutils.int8_t) for i in (0, 2))
+        cgutils.raw_memcpy(builder, *ends, arguments[4], 1)
+        return context.get_dummy_value()
+
+    return numba.void(target, numba.int64, source, numba.int64, numba.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def bytes_between(typing_context: Any, array: Any, at: Any, low: Any, high: Any) -> Any:
+    """In a kernel, bit i of `bytes_between(array, at, low, high)` is `low <= array[at + i] <= high`, for 64 bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(cgutils.int8_t, 64)
+        values = builder.load(_address(context, builder, signature, arguments, 0, vector), align=1)
+        firsts = (builder.insert_element(vector(None), limit, cgutils.int32_t(0)) for limit in arguments[2:])
+        lows, highs = (builder.shuffle_vector(v, v, ir.VectorType(cgutils.int32_t, 64)(None)) for v in firsts)
+        inside = builder.icmp_unsigned("<=", builder.sub(values, lows), builder.sub(highs, lows))
+        return builder.bitcast(inside, ir.IntType(64))
+
+    return numba.uint64(array, numba.int64, numba.uint8, numba.uint8), generate
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, place: int, kind: Any) -> Any:
+    """A pointer into the array that is argument `place`, at the byte that the next argument gives."""
+    data = context.make_array(signature.args[place])(context, builder, arguments[place]).data
+    address = builder.gep(builder.bitcast(data, cgutils.voidptr_t), [arguments[place + 1]])
+    return builder.bitcast(address, kind.as_pointer())
+
+
 @contextlib.contextmanager
 def on_first_compile(notify: Callable[[], object]) -> Iterator[None]:
     """Calls `notify` once, if any thread starts to compile a kernel. Loading one from disk doesn't count."""

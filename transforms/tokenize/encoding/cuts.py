@@ -12,16 +12,23 @@ after it. That is exact if each stage of the tokenizer treats the two sides apar
   matches from a non-space into a space. Later pre-tokenizers and the model see one split at a time.
 
 Any other tokenizer gets no cuts.
+
+BERT's pre-tokenizer and ByteLevel also split between an ASCII letter or digit and a punctuation mark. Cutting there too
+lets "world," find "world" in the cache, which more than halves the count of distinct words.
 """
 
+import functools
 import itertools
 import re
+import string
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from maskmill.transforms.numeric.arrays import Bools, Bytes, UInt32s
-from maskmill.transforms.numeric.compiled import helper, lean_kernel, signed
+from maskmill.transforms.numeric.compiled import bytes_between, helper, lean_kernel, lowest_bit, signed
+from maskmill.transforms.numeric.draws import ONE
 from maskmill.transforms.tokenize.encoding.joined import JoinedTexts
 from maskmill.transforms.tokenize.tokenizer.definition import Definition, added_tokens, steps
 
@@ -49,8 +56,11 @@ IS_PLAIN: Bools = np.zeros(2**16, np.bool_)
 for _first, _last in PLAIN_RANGES:
     IS_PLAIN[_first : _last + 1] = True
 
+_SEARCHED_AT_ONCE = 256  # bytes
 _KEEP_SPACING = {"NFC", "NFD", "NFKC", "NFKD", "Lowercase"}
 _MAY_ADD_SPACES = {"BertNormalizer", "StripAccents", "Precompiled", "Replace within a word"}
+_KEEP_ASCII = {*_KEEP_SPACING, "BertNormalizer", "StripAccents"}
+_MARKS = set(string.punctuation) - set("<=>")  # those three compose with U+0338 to a symbol
 _DROP_WHITESPACE = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
 _SEE_ONE_SPLIT = {*_DROP_WHITESPACE, "ByteLevel", "Digits", "Metaspace", "Punctuation", "Split"}
 _CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -76,7 +86,8 @@ _SAFE_BRANCHES = {
 
 
 def cut_characters(definition: Definition, special_ids: tuple[int, ...]) -> bytes:
-    """The whitespace before which this tokenizer's text can be cut: space and line end, space, or none."""
+    """The whitespace and punctuation marks before which this tokenizer's text can be cut."""
+    tokens = [token for token in added_tokens(definition) if token["id"] not in special_ids]
     normalizers = {_normalizer_kind(step) for step in steps(definition.get("normalizer"))}
     splitters = list(
         itertools.dropwhile(lambda step: step.get("type") == "Digits", steps(definition.get("pre_tokenizer")))
@@ -84,16 +95,20 @@ def cut_characters(definition: Definition, special_ids: tuple[int, ...]) -> byte
     if (
         not splitters
         or any(s.get("type") not in _SEE_ONE_SPLIT or s.get("prepend_scheme") == "first" for s in splitters)
-        or not all(token["id"] in special_ids or _stays_inside(token) for token in added_tokens(definition))
+        or not all(map(_stays_inside, tokens))
     ):
         return b""
     first = splitters[0]
+    inside_tokens = re.findall(r"(?<=[0-9A-Za-z]).", " ".join(token["content"] for token in tokens))
+    marks = "".join(sorted(_MARKS.difference(inside_tokens))).encode()
     if first["type"] in _DROP_WHITESPACE:
-        return b" \n" if normalizers <= _KEEP_SPACING | _MAY_ADD_SPACES else b""
+        if not normalizers <= _KEEP_SPACING | _MAY_ADD_SPACES:
+            return b""
+        return b" \n" + marks * (first["type"] == "BertPreTokenizer" and normalizers <= _KEEP_ASCII)
     if not normalizers <= _KEEP_SPACING:
         return b""
     if first["type"] == "ByteLevel" and first.get("use_regex", True):
-        return b" " if first.get("add_prefix_space", True) else b" \n"
+        return b" " if first.get("add_prefix_space", True) else b" \n" + marks
     if first["type"] == "Split":
         return b" " if _splits_before_spaces(first) else b""
     return b" " if first["type"] == "Metaspace" and first.get("split", True) else b""
@@ -121,32 +136,57 @@ def _stays_inside(token: dict[str, Any]) -> bool:
     )
 
 
+def find_cuts(utf8: Bytes, start: int, stop: int, characters: bytes, *, step: int = 1) -> Iterator[int]:
+    """The cuts of one text from `start`, at least 1, to before `stop`, backwards if `step` is -1. Needs no kernel."""
+    for at in range(start, stop, _SEARCHED_AT_ONCE)[::step]:
+        window = utf8[at - 1 : min(at + _SEARCHED_AT_ONCE, stop)]
+        candidates = _cut_table(characters)[window[:-1], window[1:]].nonzero()[0][::step].tolist()
+        yield from (at + i for i in candidates if follows_plain(utf8, at + i, IS_PLAIN))
+
+
+@functools.cache
+def _cut_table(characters: bytes) -> Bools:
+    """By two neighbouring bytes, whether to cut between them. Beyond ASCII, `follows_plain` must hold too."""
+    table = np.zeros((256, 256), np.bool_)
+    for byte in characters:
+        is_space = byte <= 0x20
+        table[
+            range(0x21, 0x7F) if is_space else list((string.ascii_letters + string.digits).encode()), byte
+        ] = True
+        table[0x80:, byte] = is_space
+    return table
+
+
 def cut_into_words(texts: JoinedTexts, characters: bytes) -> tuple[JoinedTexts, UInt32s]:
     """The words of all texts, and the number of each text's first word followed by the count of words."""
-    may_cut = np.zeros(256, np.uint8)
-    may_cut[list(characters)] = 1
     bounds, first_words = np.empty(texts.size + 2, np.uint32), np.empty_like(texts.bounds)
-    count = _cut(*texts, may_cut, IS_PLAIN, bounds, first_words)
+    count = _cut(*texts, _cut_table(characters), IS_PLAIN, bounds, first_words)
     return JoinedTexts(texts.utf8, bounds[: count + 1]), first_words
 
 
 @lean_kernel
 def _cut(
-    utf8: Bytes, text_bounds: UInt32s, may_cut: Bytes, is_plain: Bools, bounds: UInt32s, first_words: UInt32s
+    utf8: Bytes, text_bounds: UInt32s, may_cut: Bools, is_plain: Bools, bounds: UInt32s, first_words: UInt32s
 ) -> int:
-    """Writes every candidate down and then steps past it or not, which needs no branch."""
+    """Finds the candidates among 64 bytes at once. Writes each down and steps past it or not, which needs no branch."""
     first_words[0] = count = 0
     for text in range(len(text_bounds) - 1):
         start, stop = signed(text_bounds[text]), signed(text_bounds[text + 1])
         bounds[count] = start
-        count = candidates = count + (start < stop)
-        for position in range(start + 1, stop):
-            bounds[np.uint64(candidates)] = position
-            candidates += may_cut[utf8[np.uint64(position)]]
-        for candidate in range(count, candidates):
-            bounds[np.uint64(count)] = position = signed(bounds[np.uint64(candidate)])
-            before = utf8[np.uint64(position - 1)]
-            count += is_plain[before] if before < 0x80 else follows_plain(utf8, position, is_plain)
+        count += start < stop
+        for at in range(start + 1, stop, 64):
+            letters = bytes_between(utf8, at, 0x41, 0x5A) | bytes_between(utf8, at, 0x61, 0x7A)
+            candidates = bytes_between(utf8, at, 0, 0x7F) & ~letters
+            if stop - at < 64:
+                candidates &= (ONE << np.uint64(stop - at)) - ONE
+            while candidates:
+                bounds[np.uint64(count)] = position = at + lowest_bit(candidates)
+                candidates &= candidates - ONE
+                before = utf8[np.uint64(position - 1)]
+                is_cut = may_cut[before, utf8[np.uint64(position)]]
+                if before >= 0x80:
+                    is_cut &= follows_plain(utf8, position, is_plain)
+                count += is_cut
         first_words[text + 1] = count
     bounds[count] = text_bounds[-1]
     return count

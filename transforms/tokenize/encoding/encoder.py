@@ -1,6 +1,7 @@
 """Texts of any size to token ids, in bounded memory and by the fastest way that is exact."""
 
 import json
+import string
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
@@ -11,7 +12,7 @@ from maskmill.schemas.shards import token_dtype
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.numeric.arrays import Int64s, Tokens, bounds_of, sum_within
 from maskmill.transforms.tokenize.encoding.cache import WordCache
-from maskmill.transforms.tokenize.encoding.cuts import IS_PLAIN, cut_characters, follows_plain
+from maskmill.transforms.tokenize.encoding.cuts import cut_characters, cut_into_words, find_cuts
 from maskmill.transforms.tokenize.encoding.joined import IdLists, JoinedTexts
 from maskmill.transforms.tokenize.encoding.library import Library, hide_special_tokens
 from maskmill.transforms.tokenize.encoding.lines import stripped_lines
@@ -25,7 +26,7 @@ STRETCH_BYTES = 2**20
 #: The library tokenizes this much sooner than our kernels are compiled, so a tiny corpus goes without them.
 SMALL_CORPUS_BYTES = 5 * 2**18
 # A second guard behind the reasoning in cuts.py, for what a definition doesn't show (a Precompiled map).
-_PROBE = "It's a\ntest:  of\n\n words, \u0301Éé ΟΔΟΣ да 中 文。\nก 한 1 2\t3 “x” -\n- …".encode()
+_PROBE = "It's a\ntest:  of\n\n words, \u0301Éé ΟΔΟΣ да 中 文。\nก 한 1 2\t3 a-b, 4.5) “x” -\n- …".encode()
 
 
 class _Backend:
@@ -34,7 +35,7 @@ class _Backend:
     def __init__(self, tokenizer: Tokenizer) -> None:
         definition, vocabulary = json.loads(tokenizer.definition), tokenizer.vocabulary
         hidden, separator = hide_special_tokens(definition, vocabulary)
-        self._library = Library(hidden, separator, vocabulary.special_ids.mask)
+        self._library = Library(hidden, separator, vocabulary.special_ids.mask, token_dtype(vocabulary.size))
         self.is_byte_level = is_byte_level(definition)
         self.cuts = cut_characters(definition, vocabulary.special_ids.all)
         if not _cuts_pass_probe(self._library, self.cuts):
@@ -47,13 +48,15 @@ class _Backend:
         self._bytes_seen += texts.size
         if self._bytes_seen > SMALL_CORPUS_BYTES:
             self.start_cache()
-        return (self._cache or self._library).encode(texts)
+        if self._cache is None:
+            return self._library.encode(texts)
+        return self._cache.encode(*cut_into_words(texts, self.cuts))
 
     def start_cache(self) -> None:
         with self._starting:
             if self._definition is not None:
                 encode_words = native_encoder(self._definition, self._library) or self._library.encode_words
-                self._cache, self._definition = WordCache(encode_words, self.cuts), None
+                self._cache, self._definition = WordCache(encode_words, self._library.dtype), None
 
 
 _backends: "weakref.WeakValueDictionary[object, _Backend]" = weakref.WeakValueDictionary()
@@ -109,14 +112,14 @@ class Encoder:
     def _concatenated(self, groups: Iterable[IdLists]) -> tuple[Tokens, Int64s]:
         all_ids, all_lengths = [np.empty(0, self._dtype)], [np.empty(0, np.int64)]
         for ids, bounds in groups:
-            all_ids.append(ids.astype(self._dtype))
+            all_ids.append(ids)
             all_lengths.append(np.diff(bounds))
         return np.concatenate(all_ids), np.concatenate(all_lengths)
 
     def _stretches(self, text: bytes, tally: Tally) -> Iterator[bytes]:
         start = 0
         while len(text) - start > STRETCH_BYTES:
-            stop = _last_cut(text, start, self._cuts)
+            stop = _last_cut(text, start, self._cuts.translate(None, string.punctuation.encode()))
             if stop is None:
                 tally.counts["in.forced_cuts"] += 1
                 stop = _last_cut(text, start, b" ") or character_start(text, start + STRETCH_BYTES)
@@ -141,14 +144,11 @@ def _groups(texts: list[bytes], sizes: Int64s) -> Iterator[JoinedTexts]:
 
 def _cuts_pass_probe(library: Library, characters: bytes) -> bool:
     probe = JoinedTexts.join([_PROBE])
-    cuts = [
-        i for i in range(1, probe.size) if _PROBE[i] in characters and follows_plain(probe.utf8, i, IS_PLAIN)
-    ]
+    cuts = list(find_cuts(probe.utf8, 1, probe.size, characters))
     words = JoinedTexts(probe.utf8, np.array([0, *cuts, probe.size], np.uint32))
     return not cuts or np.array_equal(library.encode_words(words).ids, library.encode(probe).ids)
 
 
 def _last_cut(text: bytes, start: int, characters: bytes) -> int | None:
-    window = np.frombuffer(text, np.uint8, STRETCH_BYTES + 1, start)
-    after_text = np.flatnonzero(np.isin(window[1:], list(characters)) & (window[:-1] > 0x20)) + 1
-    return next((start + int(i) for i in after_text[::-1] if follows_plain(window, i, IS_PLAIN)), None)
+    cuts = find_cuts(np.frombuffer(text, np.uint8), start + 1, start + STRETCH_BYTES + 1, characters, step=-1)
+    return next(cuts, None)

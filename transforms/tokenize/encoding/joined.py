@@ -3,14 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from maskmill.transforms.numeric.arrays import Bools, Bytes, Int64s, UInt32s, bounds_of
-from maskmill.transforms.numeric.compiled import lean_kernel, prefetch, signed
+from maskmill.transforms.numeric.arrays import Bytes, Int64s, Tokens, UInt32s, bounds_of
+from maskmill.transforms.numeric.compiled import copy_bytes, lean_kernel, signed
 
-#: Kernels read a word's bytes eight at a time, so up to this many past its end.
-PADDING = 16
-_IDS_AT_ONCE = 4
-_AHEAD = 24  # lists
+#: Kernels read many bytes at a time, so up to this many past a text's end.
+PADDING = 64
 
 
 class JoinedTexts(NamedTuple):
@@ -34,64 +33,48 @@ class JoinedTexts(NamedTuple):
     def size(self) -> int:
         return int(self.bounds[-1])
 
-    def where(self, keep: Bools) -> "JoinedTexts":
-        sizes = np.diff(self.bounds)
-        kept = self.utf8[: self.size][np.repeat(keep, sizes)]
-        return JoinedTexts.join([kept.tobytes()], sizes[keep])
+    def distinct(self, places: Int64s) -> tuple["JoinedTexts", Int64s]:
+        """The distinct texts at these places, and for each place the number of its text among them."""
+        buffers = [None, pa.py_buffer(self.bounds), pa.py_buffer(self.utf8)]
+        texts = pa.Array.from_buffers(pa.binary(), len(self.bounds) - 1, buffers)
+        found = texts.take(places).dictionary_encode()
+        _, offsets, utf8 = found.dictionary.buffers()
+        sizes = np.diff(np.frombuffer(offsets, np.int32, len(found.dictionary) + 1))
+        return JoinedTexts.join([utf8], sizes), np.asarray(found.indices, np.int64)
 
 
 class IdLists(NamedTuple):
     """List i is `ids[bounds[i]:bounds[i + 1]]`."""
 
-    ids: UInt32s
+    ids: Tokens
     bounds: UInt32s
 
-
-NO_LISTS = IdLists(np.empty(0, np.uint32), np.zeros(1, np.uint32))
-
-
-def gather(numbers: UInt32s, first: IdLists, second: IdLists = NO_LISTS) -> IdLists:
-    """The lists with these numbers. Those of `second` are numbered on from the last of `first`."""
-    bounds, room = np.empty(len(numbers) + 1, np.uint32), 4 * len(numbers)
-    while True:
-        ids = np.empty(room + _IDS_AT_ONCE, np.uint32)
-        needed = _gather(numbers, *first, *second, ids, bounds)
-        if needed <= room:
-            return IdLists(ids[:needed], bounds)
-        room = needed
+    def replaced(self, places: Int64s, source: "IdLists", numbers: Int64s, firsts: UInt32s) -> "IdLists":
+        """Puts list `numbers[i]` of `source` at `places[i]`, and joins the lists from each of `firsts` to the next."""
+        old_starts, old_stops = self.bounds[places], self.bounds[places + 1]
+        new_starts, new_stops = source.bounds[numbers], source.bounds[numbers + 1]
+        growth = bounds_of((new_stops - new_starts).astype(np.int64) - (old_stops - old_starts))
+        ids = np.empty(int(self.bounds[-1]) + growth[-1], self.ids.dtype)
+        old, new, result = (values.view(np.uint8) for values in (self.ids, source.ids, ids))
+        _splice(old, old_starts, old_stops, new, new_starts, new_stops, ids.itemsize, result)
+        return IdLists(ids, (self.bounds[firsts] + growth[places.searchsorted(firsts)]).astype(np.uint32))
 
 
 @lean_kernel
-def _gather(
-    numbers: UInt32s,
-    first_ids: UInt32s,
-    first_bounds: UInt32s,
-    second_ids: UInt32s,
-    second_bounds: UInt32s,
-    ids: UInt32s,
-    bounds: UInt32s,
-) -> int:
-    """Returns how many ids the lists have, even if `ids` had no room for all."""
-    in_first = len(first_bounds) - 1
-    bounds[0] = filled = 0
-    for i in range(len(numbers)):
-        if i + 2 * _AHEAD < len(numbers):
-            prefetch(first_bounds, numbers[np.uint64(i + 2 * _AHEAD)])
-            soon = numbers[np.uint64(i + _AHEAD)]
-            prefetch(first_ids, first_bounds[np.uint64(soon * (soon < in_first))])
-        number, source, source_bounds = signed(numbers[i]), first_ids, first_bounds
-        if number >= in_first:
-            number, source, source_bounds = number - in_first, second_ids, second_bounds
-        start = signed(source_bounds[np.uint64(number)])
-        length = signed(source_bounds[np.uint64(number + 1)]) - start
-        if filled + length + _IDS_AT_ONCE <= len(ids):
-            if length <= _IDS_AT_ONCE and start + _IDS_AT_ONCE <= len(source):
-                # Copying too many is quicker than a loop whose end the processor would mispredict.
-                for j in range(_IDS_AT_ONCE):
-                    ids[np.uint64(filled + j)] = source[np.uint64(start + j)]
-            else:
-                for j in range(length):
-                    ids[filled + j] = source[start + j]
-        filled += length
-        bounds[i + 1] = filled
-    return filled
+def _splice(
+    old: Bytes,
+    old_starts: UInt32s,
+    old_stops: UInt32s,
+    new: Bytes,
+    new_starts: UInt32s,
+    new_stops: UInt32s,
+    id_size: int,
+    result: Bytes,
+) -> None:
+    filled = at = 0
+    for i in range(len(old_starts)):
+        kept, added = old_starts[i] * id_size - at, (signed(new_stops[i]) - new_starts[i]) * id_size
+        copy_bytes(result, filled, old, at, kept)
+        copy_bytes(result, filled + kept, new, new_starts[i] * id_size, added)
+        filled, at = filled + kept + added, old_stops[i] * id_size
+    copy_bytes(result, filled, old, at, len(result) - filled)

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from maskmill.schemas.errors import DataError, UsageError
-from maskmill.transforms.numeric.arrays import UInt32s, bounds_of
+from maskmill.transforms.numeric.arrays import Tokens, bounds_of
 from maskmill.transforms.tokenize.encoding.joined import IdLists, JoinedTexts
 from maskmill.transforms.tokenize.tokenizer.definition import (
     Definition,
@@ -64,11 +64,11 @@ def hide_special_tokens(definition: Definition, vocabulary: Vocabulary) -> tuple
 class Library:
     """Gives a text's ids, without special tokens around them. Any number of threads may use it at once."""
 
-    def __init__(self, definition: Definition, separator: str, separator_id: int) -> None:
+    def __init__(self, definition: Definition, separator: str, separator_id: int, dtype: Any) -> None:
         """The separator is one of the definition's added tokens, and occurs in no text."""
         import tokenizers
 
-        self._separator, self._separator_id = separator.encode(), separator_id
+        self._separator, self._separator_id, self.dtype = separator.encode(), separator_id, dtype
         try:
             loaded: Any = tokenizers.Tokenizer.from_str(msgspec.json.encode(definition).decode())
             self._is_compiled = hasattr(loaded, "compile")
@@ -90,13 +90,13 @@ class Library:
 
     def encode(self, texts: JoinedTexts) -> IdLists:
         utf8, bounds = texts.utf8.data, texts.bounds.tolist()
-        encoded: list[UInt32s] = []
+        encoded: list[Tokens] = []
         for first, end in _groups(texts.bounds[1:], _BYTES_AT_ONCE):
             spans = itertools.pairwise(bounds[first : end + 1])
             encoded += self._encode_batch([str(utf8[start:stop], "utf-8") for start, stop in spans])
         lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
         return IdLists(
-            np.concatenate([np.empty(0, np.uint32), *encoded]), bounds_of(lengths).astype(np.uint32)
+            np.concatenate([np.empty(0, self.dtype), *encoded]), bounds_of(lengths).astype(np.uint32)
         )
 
     def encode_words(self, words: JoinedTexts) -> IdLists:
@@ -110,18 +110,18 @@ class Library:
             self._encode_batch([joined[bounds[first] : bounds[end]].decode()])[0]
             for first, end in _groups(bounds[1:], _WORD_BYTES_AT_ONCE)
         ]
-        ids = np.concatenate([np.empty(0, np.uint32), *encoded])
+        ids = np.concatenate([np.empty(0, self.dtype), *encoded])
         is_separator = ids == self._separator_id
         separators = np.flatnonzero(is_separator)
         return IdLists(
             ids[~is_separator], np.append(0, separators - np.arange(len(separators))).astype(np.uint32)
         )
 
-    def _encode_batch(self, texts: list[str]) -> list[UInt32s]:
+    def _encode_batch(self, texts: list[str]) -> list[Tokens]:
         try:
             if self._is_compiled:
                 encodings = self._tokenizer.encode_batch(texts, add_special_tokens=False)
-                return [np.from_dlpack(e.ids_dlpack).astype(np.uint32) for e in encodings]
+                return [np.from_dlpack(e.ids_dlpack).astype(self.dtype) for e in encodings]
             encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         except MemoryError:
             raise
@@ -129,7 +129,7 @@ class Library:
             raise DataError(
                 f"the tokenizer can't encode the corpus ({error}); use one that has an unknown token"
             ) from None
-        return [np.array(encoding.ids, np.uint32) for encoding in encodings]
+        return [np.array(encoding.ids, self.dtype) for encoding in encodings]
 
 
 def normal_forms(normalizer: dict[str, Any] | None, texts: list[str]) -> list[str]:
@@ -143,7 +143,7 @@ def normal_forms(normalizer: dict[str, Any] | None, texts: list[str]) -> list[st
         "pre_tokenizer": {"type": "ByteLevel", **switches},
         "model": {"type": "BPE", "vocab": vocab, "merges": []},
     }
-    ids, bounds = Library(definition, "\x7f", 256).encode_words(
+    ids, bounds = Library(definition, "\x7f", 256, np.uint16).encode_words(
         JoinedTexts.join([text.encode() for text in texts])
     )
     utf8 = ids.astype(np.uint8).tobytes()

@@ -14,7 +14,7 @@ import numpy as np
 from maskmill.schemas.errors import DataError
 from maskmill.transforms.tokenize.encoding import characters, models, splitting, unigram
 from maskmill.transforms.tokenize.encoding.characters import SIMPLE_CHARACTERS, WHITESPACE, CharacterTable
-from maskmill.transforms.tokenize.encoding.joined import IdLists, JoinedTexts, gather
+from maskmill.transforms.tokenize.encoding.joined import IdLists, JoinedTexts
 from maskmill.transforms.tokenize.encoding.library import Library, normal_forms
 from maskmill.transforms.tokenize.tokenizer.definition import Definition, added_tokens, steps
 
@@ -75,10 +75,10 @@ def native_encoder(definition: Definition, library: Library) -> Callable[[Joined
         is_left = np.diff(first_parts) == 0
         given_up = np.flatnonzero(np.diff(part_bounds) == 0)
         is_left[np.searchsorted(first_parts, given_up, "right") - 1] = True
-        numbers = np.arange(len(is_left), dtype=np.uint32)
-        numbers[is_left] = len(numbers) + np.arange(np.count_nonzero(is_left))
-        return gather(
-            numbers, IdLists(ids, part_bounds[first_parts]), library.encode_words(words.where(is_left))
+        left = np.flatnonzero(is_left)
+        left_words, numbers = words.distinct(left)
+        return IdLists(ids.astype(library.dtype), part_bounds[first_parts]).replaced(
+            left, library.encode_words(left_words), numbers, np.arange(len(words.bounds), dtype=np.uint32)
         )
 
     probe = JoinedTexts.join(_PROBE)

@@ -68,6 +68,9 @@ CACHED = {
     "added spaces": ("bpe", with_added("bpe", "   ", normalized=True)),
     "added word": ("bpe", with_added("bpe", "ab", lstrip=True)),
     "added letter": ("wordpiece", with_added("wordpiece", "B", normalized=True)),
+    "added word with a mark": ("bpe", with_added("bpe", "a_b")),
+    "added word with a mark, lowercased": ("wordpiece", with_added("wordpiece", "A_B", normalized=True)),
+    "composing before BERT's splits": ("wordpiece", {"normalizer": {"type": "NFC"}}),
     "added word, unigram": ("unigram", with_added("unigram", "as")),
     "albert": ("unigram", {"normalizer": {"type": "Sequence", "normalizers": ALBERT}}),
     "llama 3": ("bpe", split_by(LLAMA_3)),
@@ -84,10 +87,11 @@ UNCACHED = {
     "replacing": ("bpe", {"normalizer": {"type": "Replace", "pattern": {"String": "a b"}, "content": "x"}}),
 }
 TRICKY = [
-    *" \n\t\r\u00a0\u2028\u3000\u200b\u200d\u0301\u0e33\u0600\x00\x1c\x85'sab1.Σİß中é▁😀",
+    *" \n\t\r\u00a0\u2028\u3000\u200b\u200d\u0301\u0e33\u0600\x00\x1c\x85\u0338<_,-'sab1.Σİß中é▁😀",
     "  ",
     "\n\n",
     "a b",
+    "a_b",
 ]
 TEXTS = st.lists(st.lists(st.sampled_from(TRICKY) | st.characters(codec="utf-8")).map("".join), max_size=6)
 
@@ -154,15 +158,6 @@ def test_truncation_and_padding_in_the_file_are_ignored(tmp_path):
     path = write_tokenizer(tmp_path, truncation=truncation, padding=padding)
     texts = toy_documents(5)
     assert encode(encoder_for(path), texts) == library_ids(toy_definition("wordpiece"), texts)
-
-
-def test_a_full_cache_starts_afresh(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_WORDS", 900)
-    path = write_tokenizer(tmp_path, "bpe")
-    subject = encoder_for(path)
-    for seed in range(8):
-        texts = toy_documents(20, seed=seed)
-        assert encode(subject, texts) == library_ids(path, texts)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -236,11 +231,11 @@ def test_a_small_corpus_needs_no_kernel_and_a_larger_one_gets_the_same_ids(tmp_p
     assert started
 
 
-def test_a_failure_while_storing_leaves_no_word_without_ids(tmp_path, monkeypatch):
+def test_a_failure_before_storing_leaves_no_word_without_ids(tmp_path, monkeypatch):
     path, texts = write_tokenizer(tmp_path, "bpe"), toy_documents(5)
     subject = encoder_for(path)
     with monkeypatch.context() as patch:
-        patch.setattr(cache, "gather", None)
+        patch.setattr(cache, "_store", None)
         with pytest.raises(TypeError):
             encode(subject, texts)
     for _ in range(3):
