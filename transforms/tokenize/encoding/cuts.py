@@ -3,7 +3,8 @@
 A cut lies before a space or line end that follows a plain character, so the whitespace stays with the word
 after it. That is exact if each stage of the tokenizer treats the two sides apart:
 
-- Added tokens: none may reach across a cut or look beyond its own end.
+- Added tokens: none may reach across a cut or look beyond its own end. A normalized one is looked for in normalized
+  text, so it must not have whitespace, or get some, if the normalizer can put whitespace before a cut.
 - Normalizers: those listed work on one character or grapheme at a time, or replace a string that has no
   whitespace. A plain character doesn't combine with the whitespace after it, and doesn't turn into whitespace or
   nothing.
@@ -102,7 +103,9 @@ def cut_characters(definition: Definition, special_ids: tuple[int, ...]) -> byte
     inside_tokens = re.findall(r"(?<=[0-9A-Za-z]).", " ".join(token["content"] for token in tokens))
     marks = "".join(sorted(_MARKS.difference(inside_tokens))).encode()
     if first["type"] in _DROP_WHITESPACE:
-        if not normalizers <= _KEEP_SPACING | _MAY_ADD_SPACES:
+        if not normalizers <= _KEEP_SPACING | _MAY_ADD_SPACES or (
+            normalizers & _MAY_ADD_SPACES and _has_normalized_spaces(tokens, definition)
+        ):
             return b""
         return b" \n" + marks * (first["type"] == "BertPreTokenizer" and normalizers <= _KEEP_ASCII)
     if not normalizers <= _KEEP_SPACING:
@@ -134,6 +137,13 @@ def _stays_inside(token: dict[str, Any]) -> bool:
     return content.isascii() and not (
         token.get("rstrip") or token.get("single_word") or re.search(r"[^ ][\x00-\x20\x7f]", content)
     )
+
+
+def _has_normalized_spaces(tokens: list[dict[str, Any]], definition: Definition) -> bool:
+    """Whether an added token may match normalized whitespace, such as the spaces that BERT puts around "中"."""
+    contents = [token["content"] for token in tokens if token.get("normalized", True)]
+    replacements = [step.get("content", "") for step in steps(definition.get("normalizer"))]
+    return bool(contents and re.search("[^!-~]", "".join(contents + replacements)))
 
 
 def find_cuts(utf8: Bytes, start: int, stop: int, characters: bytes, *, step: int = 1) -> Iterator[int]:

@@ -53,6 +53,10 @@ def split_by(pattern, behavior="Isolated"):
     return before_byte_level(split, use_regex=False)
 
 
+def replacing(old, new):
+    return {"normalizer": {"type": "Replace", "pattern": {"String": old}, "content": new}}
+
+
 def with_added(family, content, **switches):
     definition = toy_definition(family)
     token = added(content, len(definition["model"]["vocab"]), special=False, **switches)
@@ -71,6 +75,7 @@ CACHED = {
     "added word with a mark": ("bpe", with_added("bpe", "a_b")),
     "added word with a mark, lowercased": ("wordpiece", with_added("wordpiece", "A_B", normalized=True)),
     "composing before BERT's splits": ("wordpiece", {"normalizer": {"type": "NFC"}}),
+    "added spaces, matched before normalizing": ("wordpiece", with_added("wordpiece", "  ")),
     "added word, unigram": ("unigram", with_added("unigram", "as")),
     "albert": ("unigram", {"normalizer": {"type": "Sequence", "normalizers": ALBERT}}),
     "llama 3": ("bpe", split_by(LLAMA_3)),
@@ -78,13 +83,23 @@ CACHED = {
     "digits first": ("bpe", before_byte_level({"type": "Digits", "individual_digits": True}, use_regex=True)),
 }
 UNCACHED = {
+    "added spaces that BERT's own complete": ("wordpiece", with_added("wordpiece", "  ", normalized=True)),
+    "added tab that becomes a space": ("wordpiece", with_added("wordpiece", " \t", normalized=True)),
+    "added spaces that a removal joins": (
+        "wordpiece",
+        with_added("wordpiece", "  ", normalized=True) | replacing("s", ""),
+    ),
+    "added word that gets a space": (
+        "wordpiece",
+        with_added("wordpiece", "a_b", normalized=True) | replacing("_", " "),
+    ),
     "pattern across words": ("bpe", split_by(r"a b|" + LLAMA_3)),
     "joined splits": ("bpe", split_by(LLAMA_3, "Contiguous")),
     "added phrase": ("wordpiece", with_added("wordpiece", "a b")),
     "stripping right": ("bpe", with_added("bpe", "ab", rstrip=True)),
     "no pattern": ("bpe", {"pre_tokenizer": BYTE_LEVEL | {"use_regex": False}}),
     "first only": ("unigram", {"pre_tokenizer": METASPACE | {"prepend_scheme": "first"}}),
-    "replacing": ("bpe", {"normalizer": {"type": "Replace", "pattern": {"String": "a b"}, "content": "x"}}),
+    "replacing": ("bpe", replacing("a b", "x")),
 }
 TRICKY = [
     *" \n\t\r\u00a0\u2028\u3000\u200b\u200d\u0301\u0e33\u0600\x00\x1c\x85\u0338<_,-'sab1.Σİß中é▁😀",
@@ -110,7 +125,6 @@ def test_any_unicode_gets_the_librarys_ids(tmp_path, name):
     family, changes = (CACHED | UNCACHED)[name]
     path = write_tokenizer(tmp_path, family, **changes)
     subject = encoder_for(path)
-    assert subject.caches_words == (name in CACHED)
 
     @settings(max_examples=60, derandomize=True, deadline=None, database=None)
     @given(TEXTS)
@@ -121,6 +135,7 @@ def test_any_unicode_gets_the_librarys_ids(tmp_path, name):
     rng = random.Random(0)
     dense = ["".join(rng.choices(TRICKY, k=30)) for _ in range(500)]
     assert encode(subject, dense) == library_ids(path, dense)
+    assert subject.caches_words == (name in CACHED)
 
 
 @pytest.mark.parametrize("name", ["wordpiece", "composing", "metaspace alone"])
