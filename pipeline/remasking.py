@@ -1,7 +1,6 @@
 """`remask`: the rows of an `mlm` dataset with other masks, as a fresh build would give them."""
 
 import dataclasses
-import hashlib
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,10 +9,10 @@ from typing import Any
 from maskmill.pipeline.building import check_call
 from maskmill.pipeline.job import Job
 from maskmill.pipeline.runners.os_errors import explained
-from maskmill.schemas import storage
+from maskmill.pipeline.verify.dataset_reader import DatasetReader
 from maskmill.schemas.config import makes_pairs
-from maskmill.schemas.errors import DataError, UsageError
-from maskmill.schemas.manifest import RECIPE_VERSION, SPLITS, Manifest, read_manifest
+from maskmill.schemas.errors import UsageError
+from maskmill.schemas.manifest import RECIPE_VERSION, SPLITS, Manifest
 from maskmill.schemas.tally import BadRecord, Tally
 from maskmill.transforms.pack.packed_shard import StoredDataset
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, check_words, describe_vocabulary
@@ -35,8 +34,8 @@ def remask(
     """`changes` are masking options. The others keep the values that the source was built with."""
     check_call(output, workers)
     locations = [source, output]
-    source = storage.absolute(source)
-    manifest = read_manifest(source)
+    dataset = DatasetReader.open(source)
+    source, manifest = dataset.folder, dataset.manifest
     if makes_pairs(manifest.config):
         raise UsageError(
             f"{source} holds {manifest.config.objective} pairs, which are drawn anew for each dupe, so remask can't "
@@ -48,44 +47,36 @@ def remask(
     with explained(output), Job(output, overwrite, workers, beam_options, locations) as job:
         from maskmill.pipeline.graph import remask_graph
 
-        tokenizer = _stored_tokenizer(source, manifest)
+        tokenizer = _stored_tokenizer(dataset)
         check_words(tokenizer.vocabulary, config)
         if job.open(config, tokenizer, manifest.fingerprint):
             job.context.monitor.start("Writing", sum(shard.tokens for shard in manifest.shards), " tokens")
-            stored = StoredDataset(
-                source, manifest.config, tokenizer.vocabulary, _input_tally(source, manifest)
-            )
+            stored = StoredDataset(source, manifest.config, tokenizer.vocabulary, _input_tally(dataset))
             remask_graph(job.pipeline, stored, manifest.shards, output, config)
     return job.manifest
 
 
-def _stored_tokenizer(source: str, manifest: Manifest) -> Tokenizer:
-    definition = _read_checked(source, manifest, f"{manifest.tokenizer}/tokenizer.json")
+def _stored_tokenizer(dataset: DatasetReader) -> Tokenizer:
+    manifest = dataset.manifest
+    definition = dataset.read_path(f"{manifest.tokenizer}/tokenizer.json")
     return Tokenizer(
         definition=definition,
-        settings=_read_checked(source, manifest, f"{manifest.tokenizer}/tokenizer_config.json"),
+        settings=dataset.read_path(f"{manifest.tokenizer}/tokenizer_config.json"),
         vocabulary=describe_vocabulary(json.loads(definition), manifest.special_ids, manifest.frame),
         notes=manifest.notes,
     )
 
 
-def _input_tally(source: str, manifest: Manifest) -> Tally:
+def _input_tally(dataset: DatasetReader) -> Tally:
+    manifest = dataset.manifest
     counts = {
         f"{group}.{name}": count
         for group, named in manifest.counts.items()
         for name, count in named.items()
         if group not in SPLITS or name in _KEPT_COUNTS
     }
-    lines = _read_checked(source, manifest, manifest.bad_records).splitlines() if manifest.bad_records else []
+    lines = dataset.read_path(manifest.bad_records).splitlines() if manifest.bad_records else []
     bad_records = [BadRecord(**json.loads(line)) for line in lines]
     tally = Tally(Counter(counts), bad_records=bad_records, samples=list(enumerate(manifest.samples)))
     tally.warn_of_corpus(text for text in manifest.warnings if not text.startswith(MASK_WARNINGS))
     return tally
-
-
-def _read_checked(source: str, manifest: Manifest, path: str) -> bytes:
-    location = storage.join(source, path)
-    data = storage.read_bytes(location) if storage.stat(location) else b""
-    if not any(f.path == path and f.checksum == hashlib.sha256(data).hexdigest() for f in manifest.files):
-        raise DataError(f"{location} is missing or damaged; copy or build the dataset again")
-    return data

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from maskmill.pipeline.cli.mix import add_mix_command
 from maskmill.pipeline.cli.options import add_build_options, add_config_options, build_call
 from maskmill.pipeline.console.escaping import printable
+from maskmill.pipeline.console.summary import counted
 from maskmill.schemas.config import READING_OPTIONS
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import SPLITS
@@ -110,15 +111,13 @@ def _plan(arguments: argparse.Namespace) -> int:
 
 
 def _inspect(arguments: argparse.Namespace) -> int:
-    from maskmill.pipeline.report.examples import example_at, spread_examples
+    from maskmill.pipeline.report.examples import pick_examples
     from maskmill.pipeline.report.inspect import inspection_json, inspection_lines
-    from maskmill.pipeline.verify.dataset import Dataset
+    from maskmill.pipeline.verify.dataset_reader import DatasetReader
 
-    dataset, given = Dataset(arguments.dataset), vars(arguments)
-    if "row" in given:
-        examples = [example_at(dataset, arguments.split, arguments.dupe, arguments.row)]
-    else:
-        examples = spread_examples(dataset, arguments.split, arguments.dupe, given.get("examples", 3))
+    dataset, given = DatasetReader.open(arguments.dataset), vars(arguments)
+    count, row = given.get("examples", 3), given.get("row")
+    examples = pick_examples(dataset, arguments.split, arguments.dupe, count=count, row=row)
     if arguments.json:
         _print(_json(inspection_json(dataset, examples)))
     else:
@@ -152,6 +151,7 @@ def _trace(arguments: argparse.Namespace) -> int:
     from maskmill.pipeline.console.progress import say
     from maskmill.pipeline.runners.resources import usable_cores
     from maskmill.pipeline.trace import sequences as trace
+    from maskmill.schemas.document_ids import add_document_ids
 
     order = {name: given[name] for name in ("step", "seed", "state", "row") if name in given}
     sequences = trace.step_sequences(arguments.dataset, batch_size=arguments.batch_size, **order)
@@ -160,7 +160,10 @@ def _trace(arguments: argparse.Namespace) -> int:
         changes = {name: given[name] for name in READING_OPTIONS if name in given}
         warnings = trace.locate(sequences, arguments.corpus, changes, given.get("workers") or usable_cores())
     if "write_ids" in given:
-        say(trace.write_ids(sequences, arguments.write_ids))
+        added, listed = add_document_ids(
+            arguments.write_ids, {sequence.document_id for sequence in sequences}
+        )
+        say(f"Added {counted(added, 'document id')} to {arguments.write_ids}, which now lists {listed:,}")
     _print(_json(trace.trace_json(sequences)) if arguments.json else trace.trace_lines(sequences))
     for warning in warnings:
         say(f"maskmill: warning: {warning}")

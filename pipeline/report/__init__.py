@@ -1,1 +1,1 @@
-"""`maskmill inspect`, `report` and `trace`: show what a dataset holds."""
+"""`maskmill inspect` and `report`: show what a dataset holds."""

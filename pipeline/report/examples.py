@@ -1,17 +1,21 @@
 """Picks rows of a dataset and turns each, with one of its masks, into marked-up text."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from maskmill.pipeline.console.summary import counted
-from maskmill.pipeline.report.token_text import TokenText
-from maskmill.pipeline.verify.batch import Batch
-from maskmill.pipeline.verify.dataset import Dataset
-from maskmill.schemas.config import dupes_of, makes_pairs, packs_rows
+from maskmill.pipeline.report.token_decoder import TokenDecoder
+from maskmill.pipeline.verify.dataset_reader import DatasetReader
+from maskmill.pipeline.verify.stored_batch import StoredBatch, item_of
+from maskmill.schemas.config import dupes_of, makes_pairs
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import Manifest, Shard, shards_of
+from maskmill.transforms.numeric.arrays import bounds_of
 
 # A shortened example keeps this many tokens after and before each special token, and this many sequences.
 _TOKENS_AFTER, _TOKENS_BEFORE = 72, 24
@@ -37,7 +41,7 @@ class StoredSequence:
 
 
 @dataclasses.dataclass(frozen=True)
-class Example:
+class ShownRow:
     split: str
     dupe: int
     row: int  # among the split's rows; for pairs, among that dupe's
@@ -55,36 +59,39 @@ class Segment(NamedTuple):
 _SPACE = Segment("text", " ")
 
 
-def spread_examples(dataset: Dataset, split: str, dupe: int, count: int) -> list[Example]:
-    """Evenly spaced rows. The first is moved forward to a row with several sequences, if one is near."""
+def pick_examples(
+    dataset: DatasetReader, split: str, dupe: int, *, count: int, row: int | None = None
+) -> list[ShownRow]:
+    """That row, or else evenly spaced ones, the first moved forward to a row with several sequences if one is near."""
     shards = _rows_by_shard(dataset.manifest, split, dupe)
-    rows = sum(len(own) for _, own in shards)
-    count = min(count, rows)
-    chosen = [rows * number // count for number in range(count)]
-    if count > 1 and packs_rows(dataset.manifest.config):
-        shard, own = next((shard, own) for shard, own in shards if own)
-        chosen[0] = int((dataset.batch_holding(shard, own[0]).sequence_counts[: chosen[1]] > 1).argmax())
-    return _examples(dataset, split, dupe, chosen)
-
-
-def example_at(dataset: Dataset, split: str, dupe: int, row: int) -> Example:
-    rows = sum(len(own) for _, own in _rows_by_shard(dataset.manifest, split, dupe))
-    if row >= rows:
+    starts = bounds_of(np.array([len(own) for _, own in shards]))
+    rows, batch_holding = int(starts[-1]), functools.lru_cache(1)(dataset.batch_holding)
+    if row is not None and row >= rows:
         raise UsageError(f"--row {row} is past the end of the {split} split; give 0 to {rows - 1}")
-    return _examples(dataset, split, dupe, [row])[0]
+    count = min(count, rows)
+    chosen = [rows * number // count for number in range(count)] if row is None else [row]
+    examples = []
+    for wanted in chosen:
+        shard, own = shards[place := item_of(starts, wanted)]
+        in_file = own[wanted - starts[place]]
+        batch = batch_holding(shard, in_file - (in_file - own.start) % shard.batch_rows)
+        skip = int((batch.sequence_counts[: chosen[1]] > 1).argmax()) if wanted == 0 and chosen[1:] else 0
+        sequences = _sequences(batch, in_file + skip - batch.first_row, dupe, dataset.manifest)
+        examples.append(ShownRow(split, dupe, wanted + skip, shard.path, in_file + skip, sequences))
+    return examples
 
 
-def example_json(example: Example, token_text: TokenText) -> dict[str, Any]:
+def example_json(example: ShownRow, decoder: TokenDecoder) -> dict[str, Any]:
     described = dataclasses.asdict(example)
     for sequence in described["sequences"]:
-        sequence["tokens"] = list(map(token_text.token, sequence["input_ids"]))
-        sequence["text"] = token_text.text(sequence["input_ids"]).strip()
+        sequence["tokens"] = list(map(decoder.token, sequence["input_ids"]))
+        sequence["text"] = decoder.text(sequence["input_ids"]).strip()
         for prediction in sequence["predictions"]:
-            prediction["replacement_token"] = token_text.token(prediction["replacement"])
+            prediction["replacement_token"] = decoder.token(prediction["replacement"])
     return described
 
 
-def example_title(example: Example, manifest: Manifest) -> str:
+def example_title(example: ShownRow, manifest: Manifest) -> str:
     tokens = sum(len(sequence.input_ids) for sequence in example.sequences)
     predictions = sum(len(sequence.predictions) for sequence in example.sequences)
     size = (
@@ -97,7 +104,7 @@ def example_title(example: Example, manifest: Manifest) -> str:
 
 
 def passages(
-    example: Example, manifest: Manifest, token_text: TokenText, *, in_full: bool
+    example: ShownRow, manifest: Manifest, decoder: TokenDecoder, *, in_full: bool
 ) -> Iterator[tuple[str, list[Segment]]]:
     """A caption and the text of each sequence."""
     shown = example.sequences if in_full else example.sequences[:_SEQUENCES]
@@ -109,13 +116,13 @@ def passages(
         if (label := sequence.next_sentence_label) is not None:
             other = "swapped or random" if manifest.config.objective == "sop" else "random"
             caption += f", label {label}: B {f'is {other}' if label else 'follows A'}"
-        yield caption, list(_segments(sequence, manifest, token_text, in_full))
+        yield caption, list(_segments(sequence, manifest, decoder, in_full))
     if left_out := len(example.sequences) - len(shown):
         yield f"and {counted(left_out, 'more sequence')}", []
 
 
 def _segments(
-    sequence: StoredSequence, manifest: Manifest, token_text: TokenText, in_full: bool
+    sequence: StoredSequence, manifest: Manifest, decoder: TokenDecoder, in_full: bool
 ) -> Iterator[Segment]:
     ids, specials = sequence.input_ids, {*manifest.special_ids.all} - {manifest.special_ids.unk}
     predictions = {prediction.position - sequence.start: prediction for prediction in sequence.predictions}
@@ -133,13 +140,13 @@ def _segments(
         if kind == "gap":
             yield from (_SPACE, Segment(kind, f"… {len(places)} tokens …"), _SPACE)
         elif kind == "text":
-            yield Segment(kind, token_text.text(ids[at] for at in places))
+            yield Segment(kind, decoder.text(ids[at] for at in places))
         else:
             for at in places:
-                text = f" {token_text.token(ids[at])} " if kind == "special" else token_text.text([ids[at]])
+                text = f" {decoder.token(ids[at])} " if kind == "special" else decoder.text([ids[at]])
                 core = text.strip(" ") or text
                 before, _, after = text.partition(core)
-                seen = token_text.text([predictions[at].replacement]) if kind == "replaced" else ""
+                seen = decoder.text([predictions[at].replacement]) if kind == "replaced" else ""
                 yield Segment("text", before)
                 yield Segment(kind, core, seen.strip(" ") or seen)
                 yield Segment("text", after)
@@ -155,21 +162,7 @@ def _rows_by_shard(manifest: Manifest, split: str, dupe: int) -> list[tuple[Shar
     return [(s, range(sum(s.dupe_rows[:entry]), sum(s.dupe_rows[: entry + 1]))) for s in shards]
 
 
-def _examples(dataset: Dataset, split: str, dupe: int, rows: list[int]) -> list[Example]:
-    examples, first = [], 0
-    for shard, own in _rows_by_shard(dataset.manifest, split, dupe):
-        batch = None
-        for row in (row for row in rows if first <= row < first + len(own)):
-            in_file = own[row - first]
-            if batch is None or in_file >= batch.first_row + batch.rows:
-                batch = dataset.batch_holding(shard, in_file)
-            sequences = _sequences(batch, in_file - batch.first_row, dupe, dataset.manifest)
-            examples.append(Example(split, dupe, row, shard.path, in_file, sequences))
-        first += len(own)
-    return examples
-
-
-def _sequences(batch: Batch, row: int, dupe: int, manifest: Manifest) -> list[StoredSequence]:
+def _sequences(batch: StoredBatch, row: int, dupe: int, manifest: Manifest) -> list[StoredSequence]:
     has_pairs, mask_id = makes_pairs(manifest.config), manifest.special_ids.mask
     mask = row * batch.masks_per_row + (0 if has_pairs else dupe)
     own = slice(*batch.mask_bounds[mask : mask + 2]) if batch.masks_per_row else slice(0)

@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 
-from maskmill.pipeline.verify.dataset import Dataset, batches_of
+from maskmill.pipeline.verify.dataset_reader import DatasetReader, batches_of
 from maskmill.schemas.config import masks_per_row
 from maskmill.schemas.manifest import Manifest, Shard, shards_of
 from maskmill.transforms.numeric.arrays import Int64s
@@ -41,7 +41,7 @@ class Histograms:
     weighted_words: list[WeightedWord]  # the other text, and then the commonest first
 
 
-def histograms(dataset: Dataset) -> Histograms:
+def histograms(dataset: DatasetReader) -> Histograms:
     manifest, size = dataset.manifest, dataset.manifest.config.max_seq_length
     sequences, rows, predictions = np.zeros((3, size + 1), np.int64)  # by length, or by position
     tokens, predicted = np.zeros((2, manifest.vocab_size), np.int64)  # by id
@@ -71,7 +71,9 @@ def histograms(dataset: Dataset) -> Histograms:
     )
 
 
-def _weighted_words(dataset: Dataset, tokens: Int64s, predicted: Int64s, masks: int) -> list[WeightedWord]:
+def _weighted_words(
+    dataset: DatasetReader, tokens: Int64s, predicted: Int64s, masks: int
+) -> list[WeightedWord]:
     weights, special = dataset.manifest.config.mask_weights, dataset.manifest.special_ids
     if not weights:
         return []

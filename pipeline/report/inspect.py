@@ -7,9 +7,9 @@ from typing import Any
 
 from maskmill.pipeline.console.escaping import printable
 from maskmill.pipeline.console.summary import summary_json, summary_lines
-from maskmill.pipeline.report.examples import Example, Segment, example_json, example_title, passages
-from maskmill.pipeline.report.token_text import TokenText
-from maskmill.pipeline.verify.dataset import Dataset
+from maskmill.pipeline.report.examples import Segment, ShownRow, example_json, example_title, passages
+from maskmill.pipeline.report.token_decoder import TokenDecoder
+from maskmill.pipeline.verify.dataset_reader import DatasetReader
 
 _STYLES = {"masked": "1;36", "replaced": "1;31", "kept": "1;32", "special": "1;35", "gap": "2", "title": "1"}
 _MARKS = {"masked": "⟦{}⟧", "replaced": "⟦{}→{}⟧", "kept": "⟦={}⟧"}
@@ -21,16 +21,16 @@ _LEGEND = [
 _INDENT, _WIDEST = "    ", 120
 
 
-def inspection_json(dataset: Dataset, examples: list[Example]) -> dict[str, Any]:
-    token_text = TokenText(dataset.definition())
-    described = [example_json(example, token_text) for example in examples]
+def inspection_json(dataset: DatasetReader, examples: list[ShownRow]) -> dict[str, Any]:
+    decoder = TokenDecoder(dataset.definition())
+    described = [example_json(example, decoder) for example in examples]
     return {"dataset": dataset.folder, **summary_json(dataset.manifest), "examples": described}
 
 
 def inspection_lines(
-    dataset: Dataset, examples: list[Example], *, colour: bool, in_full: bool
+    dataset: DatasetReader, examples: list[ShownRow], *, colour: bool, in_full: bool
 ) -> Iterator[str]:
-    manifest, token_text = dataset.manifest, TokenText(dataset.definition())
+    manifest, decoder = dataset.manifest, TokenDecoder(dataset.definition())
     width = max(20, min(shutil.get_terminal_size((100, 0)).columns, _WIDEST) - len(_INDENT))
 
     def paint(kind: str, text: str) -> str:
@@ -42,7 +42,7 @@ def inspection_lines(
         yield "\n" + "  ".join(paint(segment.kind, _marked(segment)) for segment in _LEGEND)
     for example in examples:
         yield "\n" + paint("title", example_title(example, manifest))
-        for caption, segments in passages(example, manifest, token_text, in_full=in_full):
+        for caption, segments in passages(example, manifest, decoder, in_full=in_full):
             yield "  " + paint("gap", caption)
             for line in _wrapped(segments, width):
                 yield _INDENT + "".join(paint(kind, text) for kind, text in line)

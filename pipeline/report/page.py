@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 
 from maskmill.pipeline.console.escaping import printable
 from maskmill.pipeline.console.summary import SplitFigures, counted, human_bytes, notes_of, recipe_line
-from maskmill.pipeline.report.examples import Example, Segment, example_title, passages
+from maskmill.pipeline.report.examples import Segment, ShownRow, example_title, passages
 from maskmill.pipeline.report.histograms import Histograms
 from maskmill.pipeline.report.style import STYLE
 from maskmill.pipeline.report.svg import bar_chart, doubling_ticks, even_ticks, short_number
-from maskmill.pipeline.report.token_text import TokenText
+from maskmill.pipeline.report.token_decoder import TokenDecoder
 from maskmill.schemas.config import Config, flag, makes_pairs
 from maskmill.schemas.manifest import SPLITS, Manifest, shards_of
 
@@ -31,7 +31,7 @@ _LEGEND = [Segment("masked", "masked"), Segment("replaced", "replaced", "by this
 
 
 def render_page(
-    name: str, manifest: Manifest, plots: Histograms, examples: list[Example], token_text: TokenText
+    name: str, manifest: Manifest, plots: Histograms, examples: list[ShownRow], decoder: TokenDecoder
 ) -> str:
     config = manifest.config
     recipe = f"{recipe_line(config)}, fingerprint {manifest.fingerprint}"
@@ -40,7 +40,7 @@ def render_page(
         _listing("Warnings", manifest.warnings, "warnings"),
         _plots(manifest, plots),
         _weights(plots),
-        _examples(manifest, examples, token_text),
+        _examples(manifest, examples, decoder),
         f'<div class="pair">{_counts(manifest)}{_splits(manifest)}</div>',
         _listing("How two documents begin, as they were read", manifest.samples, "notes"),
         _listing("Notes", notes_of(manifest), "notes"),
@@ -197,11 +197,11 @@ def _weights(plots: Histograms) -> str:
     return _section("Mask weights", remark, _table(("", "weight", "occurrences", "predicted"), rows))
 
 
-def _examples(manifest: Manifest, examples: list[Example], token_text: TokenText) -> str:
+def _examples(manifest: Manifest, examples: list[ShownRow], decoder: TokenDecoder) -> str:
     parts = []
     for example in examples:
         parts.append(f"<h3>{_escaped(example_title(example, manifest))}</h3>")
-        for caption, segments in passages(example, manifest, token_text, in_full=False):
+        for caption, segments in passages(example, manifest, decoder, in_full=False):
             text = "".join(map(_span, segments))
             parts.append(
                 f'<div class="sequence"><small>{_escaped(caption)}</small><p dir="auto">{text}</p></div>'

@@ -4,12 +4,12 @@ import dataclasses
 import os
 from typing import Any
 
-from maskmill.pipeline.console.summary import summary_json
-from maskmill.pipeline.report.examples import example_json, spread_examples
+from maskmill.pipeline.report.examples import pick_examples
 from maskmill.pipeline.report.histograms import histograms
+from maskmill.pipeline.report.inspect import inspection_json
 from maskmill.pipeline.report.page import OPENING, render_page
-from maskmill.pipeline.report.token_text import TokenText
-from maskmill.pipeline.verify.dataset import Dataset
+from maskmill.pipeline.report.token_decoder import TokenDecoder
+from maskmill.pipeline.verify.dataset_reader import DatasetReader
 from maskmill.schemas import storage
 from maskmill.schemas.errors import MaskmillError, UsageError
 from maskmill.schemas.manifest import MANIFEST_NAME, stored_files
@@ -19,31 +19,25 @@ _EXAMPLES = 4
 
 def write_report(folder: str, output: str | None) -> dict[str, Any]:
     """Returns the page's location and its content as JSON values."""
-    dataset = Dataset(folder)
+    dataset = DatasetReader.open(folder)
     manifest, location = dataset.manifest, storage.absolute("report.html" if output is None else output)
-    plots, token_text = histograms(dataset), TokenText(dataset.definition())
-    examples = spread_examples(dataset, "train", 0, _EXAMPLES)
-    page = render_page(dataset.folder.rsplit("/", 1)[-1], manifest, plots, examples, token_text)
+    plots, decoder = histograms(dataset), TokenDecoder(dataset.definition())
+    examples = pick_examples(dataset, "train", 0, count=_EXAMPLES)
+    page = render_page(dataset.folder.rsplit("/", 1)[-1], manifest, plots, examples, decoder)
     try:
         _check_output(dataset, _real(location), is_chosen=output is not None)
         storage.write_bytes(_real(location), page.encode())
     except OSError as error:
         cause = error.strerror or error
         raise MaskmillError(f"{location} can't be written ({cause}); choose another --output") from None
-    return {
-        "output": location,
-        "dataset": dataset.folder,
-        **summary_json(manifest),
-        "histograms": dataclasses.asdict(plots),
-        "examples": [example_json(example, token_text) for example in examples],
-    }
+    return {"output": location, **inspection_json(dataset, examples), "histograms": dataclasses.asdict(plots)}
 
 
 def _real(location: str) -> str:
     return location if storage.is_remote(location) else os.path.realpath(location)
 
 
-def _check_output(dataset: Dataset, location: str, *, is_chosen: bool) -> None:
+def _check_output(dataset: DatasetReader, location: str, *, is_chosen: bool) -> None:
     folder = _real(dataset.folder)
     own = (MANIFEST_NAME, *(file.path for file in stored_files(dataset.manifest)))
     if any(location == _real(storage.join(folder, path)) for path in own):

@@ -4,6 +4,7 @@ import concurrent.futures
 import functools
 import multiprocessing
 import signal
+from collections import Counter
 from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
@@ -17,28 +18,23 @@ from maskmill.transforms.read import FileSlice, Place, read_with_places
 from maskmill.transforms.read.files.workload import plan_workload, stored_bytes
 
 
-class Found(NamedTuple):
-    place: Place  # of the first copy
-    copies: int
-
-
 class SearchResult(NamedTuple):
-    found: dict[int, Found]  # by document id
+    places: dict[int, Place]  # by document id: of its first copy
+    copies: Counter[int]
     errors: list[str]  # of the files that could not be read to their end
 
 
 def search_corpus(inputs: Sequence[str], config: Config, ids: Set[int], workers: int) -> SearchResult:
     tasks = plan_workload(inputs, config, workers=workers).tasks
     search = functools.partial(_search, config=config, ids=ids)
-    total = SearchResult({}, [])
+    total = SearchResult({}, Counter(), [])
     with progress_bar("Searching", sum(map(stored_bytes, tasks)), "B") as advance:
         results = (
             map(search, tasks) if min(workers, len(tasks)) == 1 else _in_processes(search, tasks, workers)
         )
         for task, result in zip(tasks, results, strict=True):
-            for document_id, found in result.found.items():
-                first = total.found.get(document_id, Found(found.place, 0))
-                total.found[document_id] = Found(first.place, first.copies + found.copies)
+            total.places.update(result.places | total.places)
+            total.copies.update(result.copies)
             total.errors.extend(result.errors)
             advance(stored_bytes(task))
     return total
@@ -62,16 +58,16 @@ def _in_processes(
 
 
 def _search(task: tuple[FileSlice, ...], *, config: Config, ids: Set[int]) -> SearchResult:
-    result, wanted = SearchResult({}, []), np.fromiter(ids, np.int64)
+    result, wanted = SearchResult({}, Counter(), []), np.fromiter(ids, np.int64)
     for file_slice in task:
         try:
             for documents, place_of in read_with_places(file_slice, config):
                 hashes = np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, documents)), ">u8")
                 batch_ids = (hashes[::2] >> 1).astype(np.int64)
                 for index in np.flatnonzero(np.isin(batch_ids, wanted)).tolist():
-                    document_id = int(batch_ids[index])
-                    place, copies = result.found.get(document_id) or (place_of(index), 0)
-                    result.found[document_id] = Found(place, copies + 1)
+                    if (document_id := int(batch_ids[index])) not in result.places:
+                        result.places[document_id] = place_of(index)
+                    result.copies[document_id] += 1
         except DataError as error:  # in a mixture's corpus, some files need another source's options
             result.errors.append(error.message)
     return result

@@ -10,10 +10,9 @@ from typing import Any
 from maskmill.loader.step_rows import step_rows
 from maskmill.pipeline.console.escaping import printable
 from maskmill.pipeline.console.summary import counted
-from maskmill.pipeline.report.token_text import TokenText
-from maskmill.pipeline.verify.dataset import Dataset
+from maskmill.pipeline.report.token_decoder import TokenDecoder
+from maskmill.pipeline.verify.dataset_reader import DatasetReader
 from maskmill.schemas.config import READING_OPTIONS, Config
-from maskmill.schemas.document_ids import add_document_ids
 from maskmill.schemas.errors import DataError, UsageError
 from maskmill.schemas.manifest import Manifest
 
@@ -51,7 +50,7 @@ def step_sequences(
     rows = step_rows(path, batch_size=batch_size, step=step, seed=seed, state=loaded)
     if row and max(row) >= len(rows):
         raise UsageError(f"--row {max(row)} is past the end of the step; give 0 to {len(rows) - 1}")
-    token_text_of = functools.cache(lambda folder: TokenText(Dataset(folder).definition()))
+    decoder_of = functools.cache(lambda folder: TokenDecoder(DatasetReader.open(folder).definition()))
     sequences = []
     for number in sorted(set(row)) or range(len(rows)):
         stored, columns = rows[number], rows[number].columns
@@ -63,7 +62,7 @@ def step_sequences(
                 document_id=columns["document_ids"][index],
                 offset=columns["document_offsets"][index],
                 tokens=end - start,
-                text=_text(columns["input_ids"][start:end], stored.manifest, token_text_of(stored.folder)),
+                text=_text(columns["input_ids"][start:end], stored.manifest, decoder_of(stored.folder)),
                 config=stored.manifest.config,
             )
             sequences.append(sequence)
@@ -80,17 +79,16 @@ def locate(
     by_options: dict[tuple[Any, ...], list[TracedSequence]] = {}
     for sequence in sequences:
         options = {**vars(sequence.config), **changes}
-        by_options.setdefault(tuple(options[name] for name in (*READING_OPTIONS, "where")), []).append(
-            sequence
-        )
+        key = tuple(options[name] for name in (*READING_OPTIONS, "where"))
+        by_options.setdefault(key, []).append(sequence)
     errors = []
     for own in by_options.values():
         config = dataclasses.replace(own[0].config, **changes)
         result = search_corpus(corpus, config, {sequence.document_id for sequence in own}, workers)
         for sequence in own:
-            if found := result.found.get(sequence.document_id):
-                sequence.file, sequence.line, sequence.member = found.place
-                sequence.copies = found.copies
+            if place := result.places.get(sequence.document_id):
+                sequence.file, sequence.line, sequence.member = place
+                sequence.copies = result.copies[sequence.document_id]
         if any(sequence.file is None for sequence in own):
             errors += result.errors
     if not (missing := {sequence.document_id for sequence in sequences if sequence.file is None}):
@@ -100,12 +98,6 @@ def locate(
         *list(dict.fromkeys(errors))[:5],
         f"--corpus lacks {counted(len(missing), 'document')} of this step; {cause}",
     ]
-
-
-def write_ids(sequences: list[TracedSequence], path: str) -> str:
-    """Appends, so that the documents of an earlier spike stay excluded. Returns a line that says what was done."""
-    added, listed = add_document_ids(path, {sequence.document_id for sequence in sequences})
-    return f"Added {counted(added, 'document id')} to {path}, which now lists {listed:,}"
 
 
 def trace_json(sequences: list[TracedSequence]) -> dict[str, Any]:
@@ -124,17 +116,15 @@ def trace_lines(sequences: list[TracedSequence]) -> Iterator[str]:
             yield f"  document {sequence.document_id}, {size} from token {sequence.offset:,}"
             if sequence.file is not None:
                 place = ", ".join(filter(None, [sequence.file, sequence.member, f"line {sequence.line}"]))
-                yield printable(
-                    f"  {place}"
-                    + (f" (the first of {sequence.copies:,} copies)" if sequence.copies != 1 else "")
-                )
+                copies = f" (the first of {sequence.copies:,} copies)" * (sequence.copies != 1)
+                yield printable(f"  {place}{copies}")
             is_cut = not is_one_row and len(sequence.text) > _SHOWN_CHARACTERS
             yield "    " + printable(sequence.text[:_SHOWN_CHARACTERS] + "…" if is_cut else sequence.text)
 
 
-def _text(ids: list[int], manifest: Manifest, token_text: TokenText) -> str:
+def _text(ids: list[int], manifest: Manifest, decoder: TokenDecoder) -> str:
     """The unmasked text, without the special tokens at its ends."""
-    return token_text.text(ids[len(manifest.frame.before) : len(ids) - len(manifest.frame.after)]).strip()
+    return decoder.text(ids[len(manifest.frame.before) : len(ids) - len(manifest.frame.after)]).strip()
 
 
 def _read_state(path: str) -> Any:

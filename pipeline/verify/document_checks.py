@@ -4,9 +4,9 @@ import threading
 
 import numpy as np
 
-from maskmill.pipeline.verify.batch import Batch
 from maskmill.pipeline.verify.faults import Fault
 from maskmill.pipeline.verify.probability import is_beyond_chance
+from maskmill.pipeline.verify.stored_batch import StoredBatch
 from maskmill.schemas.config import makes_pairs
 from maskmill.schemas.manifest import SPLITS, Manifest
 from maskmill.transforms.numeric.arrays import Int64s
@@ -56,7 +56,7 @@ class DocumentChecks:
         self._all, self._validation, self._in_both = _Sample(), _Sample(), _Sample()
         self._held_out = np.empty(0, np.int64)
 
-    def add(self, batch: Batch, shard: int) -> None:
+    def add(self, batch: StoredBatch, shard: int) -> None:
         """`shard` is the shard's index in the manifest."""
         rows = np.repeat(np.arange(batch.rows), batch.sequence_counts)
         table = np.column_stack(

@@ -5,7 +5,6 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from maskmill.pipeline.verify.faults import Fault
 from maskmill.pipeline.verify.mask_checks import SCHEME_CHECKS, WEIGHT_GROUPS, Sums
@@ -72,73 +71,58 @@ def count_faults(manifest: Manifest, sums: Mapping[str, Sums]) -> Iterator[Fault
             yield Fault(MANIFEST_NAME, f"counts.{name}", f"is {stated[name]:,}, but {source} {count:,}")
 
 
-class _Test(NamedTuple):
-    what: str
-    found: int
-    among: int
-    low: float  # the expected share lies from `low` to `high`
-    high: float
-    tolerance: float  # in counts
-
-
 def statistical_faults(manifest: Manifest, split: str, sums: Sums, kinds: TokenKinds) -> Iterator[Fault]:
-    for test in _tests(manifest, sums, kinds):
-        rounding = 1e-9 * test.among + 1e-6
-        least, most = test.low * test.among - test.tolerance, test.high * test.among + test.tolerance
-        if not least - rounding <= test.found <= most + rounding:
-            yield Fault(
-                f"{split} shards",
-                "",
-                f"{test.found / test.among:.2%} of {test.among:,} {test.what}, where the config and chance allow "
-                f"{max(0, least / test.among):.2%} to {min(1, most / test.among):.2%}",
-            )
-
-
-def _tests(manifest: Manifest, sums: Sums, kinds: TokenKinds) -> Iterator[_Test]:
     config, counts = manifest.config, sums.counts
     predictions, ordinary = counts["predictions"], int(kinds.is_ordinary.sum())
     if not predictions:  # --dupe-factor 0
         return
 
-    def share_test(what: str, count: int, low: float, high: float) -> _Test:
-        share = min(max(0.5, low), high)  # the share in that range with the largest variance
-        variance = (counts["squared_runs"] or predictions) * share * (1 - share)
-        return _Test(what, count, predictions, low, high, tolerance(variance, sums.longest_run))
+    def test(what: str, found: int, among: int, low: float, high: float, spread: float) -> Iterator[Fault]:
+        """`low` and `high` bound the expected count, and `spread` is what chance adds."""
+        least, most, rounding = low - spread, high + spread, 1e-9 * among + 1e-6
+        if not least - rounding <= found <= most + rounding:
+            allowed = f"{max(0, least / among):.2%} to {min(1, most / among):.2%}"
+            problem = f"{found / among:.2%} of {among:,} {what}, where the config and chance allow {allowed}"
+            yield Fault(f"{split} shards", "", problem)
 
-    masked, random = config.mask_token_prob, config.random_token_prob
-    changed = random * (1 - 1 / ordinary), random
-    yield share_test("predictions show the mask token", counts["masked"], masked, masked)
-    yield share_test("predictions show another token", counts["changed"], *changed)
-    same = predictions - counts["masked"] - counts["changed"]
-    yield share_test(
-        "predictions show their own token", same, 1 - masked - changed[1], 1 - masked - changed[0]
-    )
+    def mean_test(what: str, name: str, among: int, spread: float) -> Iterator[Fault]:
+        return test(what, counts[name], among, sums.expected[name], sums.expected[name], spread)
+
+    masked, random, changed = config.mask_token_prob, config.random_token_prob, counts["changed"]
+    other = random * (1 - 1 / ordinary)  # a random token can be the original
+    for what, count, low, high in (
+        ("the mask token", counts["masked"], masked, masked),
+        ("another token", changed, other, random),
+        (
+            "their own token",
+            predictions - counts["masked"] - changed,
+            1 - masked - random,
+            1 - masked - other,
+        ),
+    ):
+        share = min(max(0.5, low), high)  # the share in that range with the largest variance
+        spread = tolerance((counts["squared_runs"] or predictions) * share * (1 - share), sums.longest_run)
+        yield from test(
+            f"predictions show {what}", count, predictions, low * predictions, high * predictions, spread
+        )
     if ordinary > 1:
-        high_ids, among = int(kinds.is_ordinary[manifest.vocab_size // 2 :].sum()), counts["changed"]
-        shares = (high_ids - 1) / (ordinary - 1), high_ids / (ordinary - 1)  # the original is not among them
+        high_ids = int(kinds.is_ordinary[manifest.vocab_size // 2 :].sum())
+        low, high = (changed * ids / (ordinary - 1) for ids in (high_ids - 1, high_ids))  # less the original
         what = "random tokens come from the vocabulary's upper half"
-        yield _Test(what, counts["changed_to_high_id"], among, *shares, tolerance(among / 4))
+        yield from test(what, counts["changed_to_high_id"], changed, low, high, tolerance(changed / 4))
     if manifest.recipe_version > RECIPE_VERSION:
         return
-    share, spread = sums.expected["repeats"] / counts["masks"], tolerance(sums.expected["repeats"] + 1)
-    yield _Test("masks repeat the one before", counts["repeats"], counts["masks"], 0, share, spread)
-
-    def mean_test(what: str, name: str, among: int, spread: float) -> _Test:
-        share = sums.expected[name] / max(1, among)
-        return _Test(what, counts[name], among, share, share, spread)
-
+    what, most = "masks repeat the one before", sums.expected["repeats"]
+    yield from test(what, counts["repeats"], counts["masks"], 0, most, tolerance(most + 1))
     if not SCHEME_CHECKS[config.masking].budget:
         spread = tolerance(sums.expected["variance"])
-        yield mean_test("tokens are predicted", "predictions", counts["candidate_tokens"], spread)
-    plain = counts["plain_predictions"]  # these, and those of the groups, are not counted for whole words
-    yield mean_test(
-        "predictions lie in the first half of their sequence", "early", plain, tolerance(plain / 4)
-    )
+        yield from mean_test("tokens are predicted", "predictions", counts["candidate_tokens"], spread)
+    # These two kinds are not counted for whole words, so they pass.
+    what, plain = "predictions lie in the first half of their sequence", counts["plain_predictions"]
+    yield from mean_test(what, "early", plain, tolerance(plain / 4))
     for name in WEIGHT_GROUPS:
-        spread = tolerance(sums.expected[f"{name} variance"], sums.most_weighted)
-        yield mean_test(
-            f"tokens with a mask weight {name} are predicted", name, counts[f"{name} tokens"], spread
-        )
+        what, variance = f"tokens with a mask weight {name} are predicted", sums.expected[f"{name} variance"]
+        yield from mean_test(what, name, counts[f"{name} tokens"], tolerance(variance, sums.most_weighted))
     if makes_pairs(config):
-        pairs = counts["sequences"]
-        yield _Test("pairs are labelled 1", counts["pairs_labelled_1"], pairs, 0.5, 1, tolerance(pairs / 4))
+        pairs, ones = counts["sequences"], counts["pairs_labelled_1"]
+        yield from test("pairs are labelled 1", ones, pairs, pairs / 2, pairs, tolerance(pairs / 4))

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maskmill.pipeline.verify.batch import Batch, sum_between
 from maskmill.pipeline.verify.probability import bernoulli_moments, log_choices
 from maskmill.pipeline.verify.row_checks import TokenKinds
+from maskmill.pipeline.verify.stored_batch import StoredBatch, sum_between
 from maskmill.schemas.config import rate_of
 from maskmill.schemas.manifest import RECIPE_VERSION, Manifest
 from maskmill.transforms.numeric.arrays import Bools, Floats, Int64s, bounds_of, count_within
@@ -60,7 +60,7 @@ class MaskChecks:
     """A *turn* is one mask's predictions within one sequence. Turns are ordered by row, mask and sequence."""
 
     def __init__(
-        self, batch: Batch, is_text: Bools, split: str, manifest: Manifest, kinds: TokenKinds
+        self, batch: StoredBatch, is_text: Bools, split: str, manifest: Manifest, kinds: TokenKinds
     ) -> None:
         self._batch, self._is_text, self._manifest, self._kinds = batch, is_text, manifest, kinds
         self._rate = rate_of(manifest.config, split)

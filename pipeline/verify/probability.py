@@ -4,9 +4,8 @@ import functools
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-from maskmill.transforms.numeric.arrays import Int64s
+from maskmill.transforms.numeric.arrays import Floats, Int64s
 
 #: The highest probability with which one test may fail a valid dataset.
 FALSE_ALARM = 1e-9
@@ -26,7 +25,7 @@ def is_beyond_chance(events: int, expected: float) -> bool:
     return events > 0 and events * math.log(expected) - math.lgamma(events + 1) < math.log(FALSE_ALARM)
 
 
-def log_choices(among: Int64s, taken: Int64s) -> NDArray[np.float64]:
+def log_choices(among: Int64s, taken: Int64s) -> Floats:
     """The logarithm of the binomial coefficient, for up to 2**15 things; 0 where `taken` is out of range."""
     among = np.maximum(among, 0)
     taken, table = np.clip(taken, 0, among), _log_factorials()
@@ -48,5 +47,5 @@ def bernoulli_moments(tokens: int, rate: float, cap: int) -> tuple[float, float]
 
 
 @functools.cache
-def _log_factorials() -> NDArray[np.float64]:
+def _log_factorials() -> Floats:
     return np.append(0, np.cumsum(np.log(np.arange(1, 2**15 + 1))))

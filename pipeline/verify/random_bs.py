@@ -10,13 +10,12 @@ A text is represented by its *anchor*, the lowest hash of its 8-grams. Texts tha
 import threading
 
 import numpy as np
-from numpy.typing import NDArray
 
-from maskmill.pipeline.verify.batch import Batch
 from maskmill.pipeline.verify.faults import Fault
 from maskmill.pipeline.verify.probability import tolerance
+from maskmill.pipeline.verify.stored_batch import StoredBatch
 from maskmill.schemas.manifest import Frame
-from maskmill.transforms.numeric.arrays import Int64s, Tokens, UInt32s, count_within
+from maskmill.transforms.numeric.arrays import Floats, Int64s, Tokens, UInt32s, count_within
 
 #: The size of the sample, at 64 bytes a pair. It has equally many pairs of each document that has enough.
 MAX_PAIRS, MAX_DOCUMENTS = 2**17, 2**14
@@ -28,8 +27,6 @@ _FEWEST_CANDIDATES = 32  # documents that a B is drawn from, if the corpus has s
 # The columns of a table of pairs. A size is a number of 8-grams.
 _ID, _KEY, _OFFSET, _LABEL, _A_ANCHOR, _A_SIZE, _B_ANCHOR, _B_SIZE = range(8)
 
-Floats = NDArray[np.float64]
-
 
 class RandomBs:
     """For one split. Thread-safe, and the result doesn't depend on the order in which batches are added."""
@@ -40,7 +37,7 @@ class RandomBs:
         self._count, self._highest_id = 0, 2**63 - 1
         self._lock = threading.Lock()
 
-    def add(self, batch: Batch, a_ends: Int64s, dupe: int, shard: int) -> None:
+    def add(self, batch: StoredBatch, a_ends: Int64s, dupe: int, shard: int) -> None:
         """`a_ends` are where each sequence's A ends in `batch.ids`."""
         frame, ids, offsets = self._frame, batch.values["document_ids"], batch.values["document_offsets"]
         hashes = _ngram_hashes(batch.ids)
@@ -116,11 +113,7 @@ def _ngram_hashes(ids: Tokens) -> UInt32s:
     """[token]: a hash of the 8 tokens that start there."""
     hashes = ids.astype(np.uint32) * np.uint32(0x9E3779B1)
     hashes ^= hashes >> 15
-    for width, factor in (
-        (1, 0x85EBCA6B),
-        (2, 0xC2B2AE35),
-        (4, 0x27D4EB2F),
-    ):  # each pass doubles the tokens covered
+    for width, factor in ((1, 0x85EBCA6B), (2, 0xC2B2AE35), (4, 0x27D4EB2F)):  # each doubles the reach
         hashes[:-width] += hashes[width:] * np.uint32(factor)
     return hashes
 

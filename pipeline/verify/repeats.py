@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from maskmill.pipeline.verify.batch import Batch, sum_between
 from maskmill.pipeline.verify.faults import FaultError
 from maskmill.pipeline.verify.mask_checks import Sums
+from maskmill.pipeline.verify.stored_batch import StoredBatch, sum_between
 from maskmill.schemas.manifest import Shard
-from maskmill.transforms.numeric.arrays import Int64s, UInt64s
+from maskmill.transforms.numeric.arrays import Floats, Int64s, UInt64s
 
 # A probability of 1e-20 for each row, so that even ten billion rows raise no false alarm.
 _TOO_SURPRISING = 46
@@ -29,7 +29,7 @@ class Repeats:
         self._seen: list[tuple[NDArray[Any], ...]] = []
         self._masks_per_row = 1
 
-    def add(self, batch: Batch, dupe: int, surprisals: NDArray[np.float64], sums: Sums) -> None:
+    def add(self, batch: StoredBatch, dupe: int, surprisals: Floats, sums: Sums) -> None:
         """Compares the masks within each row."""
         per_row = self._masks_per_row = batch.masks_per_row
         hashes = sum_between(_position_hashes().take(batch.positions), batch.mask_bounds, np.uint64)
@@ -58,7 +58,7 @@ class Repeats:
             raise FaultError(self._file, f"row {first[0]}, mask {first[1]}", problem)
 
 
-def _improbable_group(hashes: UInt64s, surprisals: NDArray[np.float64], candidates: int) -> Int64s:
+def _improbable_group(hashes: UInt64s, surprisals: Floats, candidates: int) -> Int64s:
     """The indices of a group of equal hashes that is too unlikely among `candidates` masks. Empty if none is."""
     order = np.argsort(hashes)
     starts = np.flatnonzero(np.append(True, np.diff(hashes[order]) != 0))

@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from maskmill.pipeline.verify.batch import Batch
-from maskmill.pipeline.verify.dataset import Dataset
+from maskmill.pipeline.verify.dataset_reader import DatasetReader
 from maskmill.pipeline.verify.faults import FaultError
+from maskmill.pipeline.verify.stored_batch import StoredBatch
 from maskmill.schemas.config import makes_pairs, packs_rows
 from maskmill.schemas.manifest import MANIFEST_NAME, Manifest
 from maskmill.transforms.numeric.arrays import Bools, Bytes, Floats, Int64s
@@ -23,7 +23,7 @@ class TokenKinds:
     tokens_hash: str
 
 
-def token_kinds(dataset: Dataset) -> TokenKinds:
+def token_kinds(dataset: DatasetReader) -> TokenKinds:
     """Also checks that the manifest describes the stored tokenizer."""
     manifest, definition = dataset.manifest, dataset.definition()
     ids, frame = manifest.special_ids, manifest.frame
@@ -52,7 +52,9 @@ def token_kinds(dataset: Dataset) -> TokenKinds:
     )
 
 
-def check_rows(batch: Batch, dupe: int, manifest: Manifest, kinds: TokenKinds) -> tuple[Bools, Int64s | None]:
+def check_rows(
+    batch: StoredBatch, dupe: int, manifest: Manifest, kinds: TokenKinds
+) -> tuple[Bools, Int64s | None]:
     """Returns which tokens are text and, for pairs whose A and B can be told apart, where each A ends."""
     frame, has_pairs = manifest.frame, makes_pairs(manifest.config)
     starts, ends = batch.sequence_bounds[:-1], batch.sequence_bounds[1:]
@@ -72,7 +74,7 @@ def check_rows(batch: Batch, dupe: int, manifest: Manifest, kinds: TokenKinds) -
     return is_text, a_ends
 
 
-def _check_specials(batch: Batch, starts: Int64s, wanted: tuple[int, ...], is_misplaced: Bools) -> None:
+def _check_specials(batch: StoredBatch, starts: Int64s, wanted: tuple[int, ...], is_misplaced: Bools) -> None:
     """Checks that the tokens `wanted` are at each of `starts`, and clears `is_misplaced` there."""
     if wanted:
         tokens = (starts[:, None] + np.arange(len(wanted))).ravel()
@@ -84,7 +86,7 @@ def _check_specials(batch: Batch, starts: Int64s, wanted: tuple[int, ...], is_mi
         is_misplaced[tokens] = False
 
 
-def _check_pairs(batch: Batch, dupe: int, manifest: Manifest, is_misplaced: Bools) -> Int64s | None:
+def _check_pairs(batch: StoredBatch, dupe: int, manifest: Manifest, is_misplaced: Bools) -> Int64s | None:
     frame, starts = manifest.frame, batch.sequence_bounds[:-1]
     dupes, labels = batch.values["dupe"], batch.values["next_sentence_labels"]
     batch.refuse(

@@ -15,8 +15,7 @@ import xxhash
 from maskmill.pipeline.console.escaping import printable
 from maskmill.pipeline.console.progress import progress_bar
 from maskmill.pipeline.console.summary import counted, entry_line, human_bytes
-from maskmill.pipeline.verify.batch import Batch
-from maskmill.pipeline.verify.dataset import END_OF_STREAM, Dataset, check_checksum
+from maskmill.pipeline.verify.dataset_reader import END_OF_STREAM, DatasetReader, check_checksum
 from maskmill.pipeline.verify.document_checks import DocumentChecks
 from maskmill.pipeline.verify.faults import Fault, FaultError
 from maskmill.pipeline.verify.manifest_checks import count_faults, listing_faults, statistical_faults
@@ -24,6 +23,7 @@ from maskmill.pipeline.verify.mask_checks import SCHEME_CHECKS, MaskChecks, Sums
 from maskmill.pipeline.verify.random_bs import RandomBs
 from maskmill.pipeline.verify.repeats import Repeats
 from maskmill.pipeline.verify.row_checks import TokenKinds, check_rows, token_kinds
+from maskmill.pipeline.verify.stored_batch import StoredBatch
 from maskmill.schemas import storage
 from maskmill.schemas.config import makes_pairs
 from maskmill.schemas.manifest import MANIFEST_NAME, RECIPE_VERSION, SPLITS, Manifest, Shard, stored_files
@@ -50,7 +50,7 @@ def verify(folder: str, *, workers: int) -> Verdict:
     """Finds the first fault of each file. Raises only if there is no readable manifest."""
     verdict = Verdict(dataset=folder)
     try:
-        dataset = Dataset(folder)
+        dataset = DatasetReader.open(folder)
     except FaultError as error:
         verdict.faults.append(error.fault)
         return verdict
@@ -104,7 +104,7 @@ def verdict_lines(verdict: Verdict) -> list[str]:
 
 
 class _ShardChecks:
-    def __init__(self, dataset: Dataset, kinds: TokenKinds, advance: Callable[[int], object]) -> None:
+    def __init__(self, dataset: DatasetReader, kinds: TokenKinds, advance: Callable[[int], object]) -> None:
         self._dataset, self._manifest, self._kinds, self._advance = dataset, dataset.manifest, kinds, advance
         self._documents = DocumentChecks(dataset.manifest)
         self._random_bs = {split: RandomBs(split, dataset.manifest.frame) for split in SPLITS}
@@ -188,14 +188,14 @@ class _ShardChecks:
         return sums, xxhash.xxh3_128_hexdigest(listed.encode())
 
 
-def _hash_values(batch: Batch, hashes: defaultdict[str, xxhash.xxh3_128]) -> None:
+def _hash_values(batch: StoredBatch, hashes: defaultdict[str, xxhash.xxh3_128]) -> None:
     for name, values in batch.values.items():
         hashes[name].update(values.data)
         for depth, lengths in enumerate(reversed(batch.lengths[name])):
             hashes[f"{name}/{depth}"].update(lengths.astype("<u4").data)
 
 
-def _counts(batch: Batch, manifest: Manifest) -> dict[str, int]:
+def _counts(batch: StoredBatch, manifest: Manifest) -> dict[str, int]:
     tokens, sequences = len(batch.ids), len(batch.sequence_lengths)
     counts = {"rows": batch.rows, "sequences": sequences, "tokens": tokens}
     counts |= {"masks": batch.rows * batch.masks_per_row, "candidate_tokens": tokens * batch.masks_per_row}
@@ -225,7 +225,7 @@ def _figures(sums: Sums) -> dict[str, Any]:
     }
 
 
-def _notes(dataset: Dataset) -> list[str]:
+def _notes(dataset: DatasetReader) -> list[str]:
     manifest, notes = dataset.manifest, []
     if manifest.recipe_version > RECIPE_VERSION:
         notes.append("the dataset has a newer recipe_version, so budgets, words and repeats were not checked")

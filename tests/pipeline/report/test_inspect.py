@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from maskmill.pipeline.cli import main
-from maskmill.pipeline.report.token_text import TokenText
+from maskmill.pipeline.report.token_decoder import TokenDecoder
 from support.decoded import manifest_of, rows_of
 from support.tampering import flip_bit
 from support.toy import FAMILIES, toy_definition
@@ -141,7 +141,7 @@ def test_a_damaged_record_batch_is_not_shown(run, copy_of):
 def test_bytes_and_word_endings_are_spelled_as_text():
     fallback = toy_definition("unigram")
     fallback["model"]["vocab"][5:8] = [["<0xC3>", 0], ["<0xA9>", 0], ["▁caf", 0]]
-    assert TokenText(fallback).text([7, 5, 6]) == " café"
-    assert TokenText(fallback).text([7, 5]) == " caf\\xc3"
+    assert TokenDecoder(fallback).text([7, 5, 6]) == " café"
+    assert TokenDecoder(fallback).text([7, 5]) == " caf\\xc3"
     suffixed = {"model": {"type": "BPE", "end_of_word_suffix": "</w>", "vocab": {"a": 0, "b</w>": 1}}}
-    assert TokenText(suffixed).text([0, 1, 1]) == "ab b "
+    assert TokenDecoder(suffixed).text([0, 1, 1]) == "ab b "

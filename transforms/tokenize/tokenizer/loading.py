@@ -35,7 +35,7 @@ from maskmill.transforms.tokenize.tokenizer.special_tokens import (
     find_special_tokens,
     with_template,
 )
-from maskmill.transforms.tokenize.tokenizer.words import STARTS, word_flags
+from maskmill.transforms.tokenize.tokenizer.words import STARTS, tokens_by_id, word_flags
 
 _UTF8_BYTES = (*range(0xC0), *range(0xC2, 0xF5))
 
@@ -96,10 +96,7 @@ def check_words(vocabulary: Vocabulary, config: Config) -> None:
 
 
 def describe_vocabulary(definition: Definition, special_ids: SpecialIds, frame: Frame) -> Vocabulary:
-    ids = token_ids(definition)
-    tokens = [""] * (max(ids.values()) + 1)
-    for token, token_id in ids.items():
-        tokens[token_id] = token
+    tokens = tokens_by_id(definition)
     flags = word_flags(definition, tokens)
     return Vocabulary(
         size=len(tokens),

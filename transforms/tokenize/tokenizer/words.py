@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
 
 from maskmill.transforms.tokenize.tokenizer.definition import (
     Definition,
@@ -52,15 +51,16 @@ def is_unspaced(word: str) -> bool:
 def word_flags(definition: Definition, tokens: list[str]) -> bytes | None:
     """One byte of flags for each id, or None if the tokens don't show where words start."""
     model = definition["model"]
-    flags_of: Callable[[str], int]
     if model_kind(definition) == "WordLevel":
         return bytes([STARTS]) * len(tokens)
     if prefix := model.get("continuing_subword_prefix"):
         return bytes(_wordpiece_flags(token, prefix) for token in tokens)
     if suffix := model.get("end_of_word_suffix"):
         return bytes(ENDS * token.endswith(suffix) | _text_flags(token) for token in tokens)
-    flags_of = _byte_level_flags if is_byte_level(definition) else _text_flags
-    flags = bytearray(map(flags_of, tokens))
+    is_bytes = is_byte_level(definition)
+    flags = bytearray(
+        map(_bytes_flags, map(byte_level_bytes, tokens)) if is_bytes else map(_text_flags, tokens)
+    )
     if not any(flag & STARTS for flag in flags):
         return None
     for token in added_tokens(definition):
@@ -86,10 +86,6 @@ def _text_flags(token: str) -> int:
     if token[0] in "▁ \n\t":
         return flags | STARTS
     return flags | UNSPACED if _IS_UNSPACED(token) and not _is_mark(token[0]) else flags
-
-
-def _byte_level_flags(token: str) -> int:
-    return _bytes_flags(byte_level_bytes(token))
 
 
 def _bytes_flags(token: bytes) -> int:

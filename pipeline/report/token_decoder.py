@@ -13,7 +13,7 @@ from maskmill.transforms.tokenize.tokenizer.definition import (
 )
 
 
-class TokenText:
+class TokenDecoder:
     def __init__(self, definition: Definition) -> None:
         model = definition["model"]
         self._tokens = {token_id: token for token, token_id in token_ids(definition).items()}

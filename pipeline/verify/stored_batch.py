@@ -16,7 +16,7 @@ from maskmill.transforms.numeric.arrays import Bools, Int64s, bounds_of, sum_wit
 _BY_SEQUENCE = ("document_ids", "document_offsets", "first_lengths", "next_sentence_labels")
 
 
-class Batch:
+class StoredBatch:
     """Tokens, sequences, masks and predictions are each numbered through the whole batch.
 
     The constructor checks only what is needed to index these arrays safely.

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import msgspec
 import pyarrow as pa
 
-from maskmill.pipeline.verify.batch import Batch
 from maskmill.pipeline.verify.faults import FaultError
+from maskmill.pipeline.verify.stored_batch import StoredBatch
 from maskmill.schemas import storage
 from maskmill.schemas.config import dupes_of, makes_pairs, masks_per_row
 from maskmill.schemas.errors import UsageError
@@ -23,13 +23,17 @@ from maskmill.transforms.tokenize.tokenizer.definition import Definition
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
-class Dataset:
+@dataclasses.dataclass(frozen=True)
+class DatasetReader:
     """Raises `FaultError` for any damage, and a plain `DataError` if the manifest is missing or unreadable."""
 
-    def __init__(self, folder: str) -> None:
-        self.folder = storage.absolute(folder)
-        self.manifest = read_manifest(self.folder)
-        _check_manifest(self.manifest)
+    folder: str
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, folder: str) -> "DatasetReader":
+        _check_manifest(manifest := read_manifest(folder))
+        return cls(storage.absolute(folder), manifest)
 
     @contextlib.contextmanager
     def opened(self, file: StoredFile) -> Iterator[pa.NativeFile]:
@@ -49,13 +53,14 @@ class Dataset:
         check_checksum(file, hashlib.sha256(data).hexdigest())
         return data
 
-    def definition(self) -> Definition:
-        """The content of the dataset's tokenizer.json."""
-        path = f"{self.manifest.tokenizer}/tokenizer.json"
+    def read_path(self, path: str) -> bytes:
         for file in self.manifest.files:
             if file.path == path:
-                return dict(json.loads(self.read(file)))
+                return self.read(file)
         raise FaultError(MANIFEST_NAME, "files", f"{path} is not listed")
+
+    def definition(self) -> Definition:
+        return dict(json.loads(self.read_path(f"{self.manifest.tokenizer}/tokenizer.json")))
 
     def weighted_ids(self) -> dict[str, list[int]]:
         """The token ids of each word of `mask_weights`."""
@@ -103,7 +108,7 @@ class Dataset:
 
     def batch(
         self, shard: Shard, schema: pa.Schema, entry: BatchEntry, message: pa.Buffer, *, first_row: int
-    ) -> Batch:
+    ) -> StoredBatch:
         place = (
             f"bytes {entry.offset} to {entry.offset + entry.length - 1} "
             f"(rows {first_row} to {first_row + entry.rows - 1})"
@@ -118,9 +123,9 @@ class Dataset:
         if len(stored) != entry.rows:
             raise FaultError(shard.path, place, f"has {len(stored)} rows, but the index says {entry.rows}")
         masks = masks_per_row(self.manifest.config, shard.split)
-        return Batch(stored, self.manifest, file=shard.path, first_row=first_row, masks_per_row=masks)
+        return StoredBatch(stored, self.manifest, file=shard.path, first_row=first_row, masks_per_row=masks)
 
-    def batch_holding(self, shard: Shard, row: int) -> Batch:
+    def batch_holding(self, shard: Shard, row: int) -> StoredBatch:
         """Reads only the record batch that has this row of the shard."""
         entries = self.index(shard)
         entry, rows = next(
