@@ -1,19 +1,17 @@
 """Finds documents in a corpus by id. A dataset stores no paths, so this reads and hashes the corpus again."""
 
-import concurrent.futures
 import functools
-import multiprocessing
-import signal
 from collections import Counter
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
 from maskmill.pipeline.console.progress import progress_bar
+from maskmill.pipeline.runners.process_map import process_map
 from maskmill.schemas.config import Config
-from maskmill.schemas.errors import DataError, MaskmillError
+from maskmill.schemas.errors import DataError
 from maskmill.transforms.read import FileSlice, Place, read_with_places
 from maskmill.transforms.read.files.workload import plan_workload, stored_bytes
 
@@ -28,33 +26,16 @@ def search_corpus(inputs: Sequence[str], config: Config, ids: Set[int], workers:
     tasks = plan_workload(inputs, config, workers=workers).tasks
     search = functools.partial(_search, config=config, ids=ids)
     total = SearchResult({}, Counter(), [])
-    with progress_bar("Searching", sum(map(stored_bytes, tasks)), "B") as advance:
-        results = (
-            map(search, tasks) if min(workers, len(tasks)) == 1 else _in_processes(search, tasks, workers)
-        )
-        for task, result in zip(tasks, results, strict=True):
+    with (
+        progress_bar("Searching", sum(map(stored_bytes, tasks)), "B") as advance,
+        process_map(min(workers, len(tasks))) as pooled,
+    ):
+        for task, result in zip(tasks, pooled(search, tasks), strict=True):
             total.places.update(result.places | total.places)
             total.copies.update(result.copies)
             total.errors.extend(result.errors)
             advance(stored_bytes(task))
     return total
-
-
-def _in_processes(
-    search: functools.partial[SearchResult], tasks: list[tuple[FileSlice, ...]], workers: int
-) -> Iterator[SearchResult]:
-    """Parsing holds the GIL, so threads would not use all cores."""
-    context = multiprocessing.get_context("spawn")
-    # Ctrl-C ends the processes without a traceback from each.
-    pool = concurrent.futures.ProcessPoolExecutor(
-        workers, context, signal.signal, (signal.SIGINT, signal.SIG_DFL)
-    )
-    try:
-        yield from pool.map(search, tasks)
-    except concurrent.futures.BrokenExecutor:
-        raise MaskmillError("a process that read the corpus was killed; try fewer --workers") from None
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _search(task: tuple[FileSlice, ...], *, config: Config, ids: Set[int]) -> SearchResult:

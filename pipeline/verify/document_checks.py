@@ -1,7 +1,5 @@
 """Checks across shards that no document is in both splits, and that none has a missing or repeated sequence."""
 
-import threading
-
 import numpy as np
 
 from maskmill.pipeline.verify.faults import Fault
@@ -25,65 +23,78 @@ class _Sample:
         self.highest_id = _IDS - 1
         self._tables: list[Int64s] = []
         self._count = 0
-        self._lock = threading.Lock()
 
     def add(self, table: Int64s) -> None:
-        with self._lock:
-            if len(table := table[table[:, _ID] <= self.highest_id]):
-                self._tables.append(table)
-                self._count += len(table)
-            while self._count > MAX_SEQUENCES:
-                self.highest_id = self.highest_id // 4 * 3 - 1
-                table = np.concatenate(self._tables)
-                self._tables = [table[table[:, _ID] <= self.highest_id]]
-                self._count = len(self._tables[0])
+        if len(table := table[table[:, _ID] <= self.highest_id]):
+            self._tables.append(table)
+            self._count += len(table)
+        while self._count > MAX_SEQUENCES:
+            self._lower(self.highest_id // 4 * 3 - 1)
+
+    def merge(self, other: "_Sample") -> None:
+        """The result is as if the other's sequences had been added here."""
+        if other.highest_id < self.highest_id:
+            self._lower(other.highest_id)
+        self.add(other._joined())
+
+    def _lower(self, highest_id: int) -> None:
+        table = self._joined()
+        self.highest_id, self._tables = highest_id, [table[table[:, _ID] <= highest_id]]
+        self._count = len(self._tables[0])
+
+    def _joined(self) -> Int64s:
+        return np.concatenate([np.empty((0, 6), np.int64), *self._tables])
 
     def share(self) -> float:
         return (self.highest_id + 1) / _IDS
 
     def table(self) -> Int64s:
         """Sorted by id, then offset, then position in the dataset."""
-        table = np.concatenate([np.empty((0, 6), np.int64), *self._tables])
+        table = self._joined()
         return np.asarray(table[np.lexsort(table.T[::-1])])
 
 
 class DocumentChecks:
-    """Add all validation rows, call `close_validation`, then add the training rows. Thread-safe."""
+    """Of one shard, or of those that were merged. Training rows need the `held_out` of all validation rows."""
 
-    def __init__(self, manifest: Manifest) -> None:
-        self._manifest = manifest
-        self._documents = max(1, sum(manifest.counts.get(split, {}).get("documents", 0) for split in SPLITS))
+    def __init__(self) -> None:
         self._all, self._validation, self._in_both = _Sample(), _Sample(), _Sample()
-        self._held_out = np.empty(0, np.int64)
 
-    def add(self, batch: StoredBatch, shard: int) -> None:
+    def add(self, batch: StoredBatch, manifest: Manifest, split: str, shard: int, held_out: Int64s) -> None:
         """`shard` is the shard's index in the manifest."""
         rows = np.repeat(np.arange(batch.rows), batch.sequence_counts)
         table = np.column_stack(
             [
                 batch.values["document_ids"],
                 batch.values["document_offsets"],
-                batch.sequence_lengths - self._manifest.frame.size,
+                batch.sequence_lengths - manifest.frame.size,
                 np.full(len(rows), shard),
                 batch.first_row + rows,
                 np.arange(len(rows)) - batch.first_sequences[rows],
             ]
         )
-        if not makes_pairs(self._manifest.config):
+        if not makes_pairs(manifest.config):
             self._all.add(table)
-        if self._manifest.shards[shard].split == "validation":
+        if split == "validation":
             self._validation.add(table[np.unique(table[:, _ID], return_index=True)[1]])
-        elif len(self._held_out):
-            nearest = self._held_out.take(self._held_out.searchsorted(table[:, _ID]), mode="clip")
+        elif len(held_out):
+            nearest = held_out.take(held_out.searchsorted(table[:, _ID]), mode="clip")
             self._in_both.add(table[nearest == table[:, _ID]])
 
-    def close_validation(self) -> None:
-        self._held_out = np.unique(self._validation.table()[:, _ID])
+    def merge(self, other: "DocumentChecks") -> None:
+        self._all.merge(other._all)
+        self._validation.merge(other._validation)
+        self._in_both.merge(other._in_both)
 
-    def leaks(self) -> list[Fault]:
-        return self._faults(self._in_both.table(), len(self._held_out), "is in the validation split too")
+    def held_out(self) -> Int64s:
+        return np.unique(self._validation.table()[:, _ID])
 
-    def broken_documents(self) -> list[Fault]:
+    def leaks(self, manifest: Manifest) -> list[Fault]:
+        return _faults(
+            manifest, self._in_both.table(), len(self.held_out()), "is in the validation split too"
+        )
+
+    def broken_documents(self, manifest: Manifest) -> list[Fault]:
         """In `mlm`, a document's sequences follow each other from offset 0, each stored once for each copy."""
         table = self._all.table()
         if not len(table):
@@ -96,9 +107,13 @@ class DocumentChecks:
         )
         is_broken |= continues & (copies != np.roll(copies, 1))
         compared = len(table) - int(continues.sum())
-        faults = self._faults(table[is_broken], compared, "has lost or repeated text before this sequence")
-        if self._manifest.config.dedup:
-            faults += self._faults(table[copies > 1], compared, "is stored more than once, despite dedup")
+        faults = _faults(
+            manifest, table[is_broken], compared, "has lost or repeated text before this sequence"
+        )
+        if manifest.config.dedup:
+            faults += _faults(
+                manifest, table[copies > 1], compared, "is stored more than once, despite dedup"
+            )
         return faults
 
     def notes(self) -> list[str]:
@@ -108,14 +123,13 @@ class DocumentChecks:
             f"to bound memory, a random {100 * s:.2g}% of the {what}" for what, s in shares.items() if s < 1
         ]
 
-    def _faults(self, table: Int64s, compared: int, problem: str) -> list[Fault]:
-        """Allows for hash collisions: among billions of documents, a few have the same 63-bit id."""
-        documents = len(np.unique(table[:, _ID]))
-        if not is_beyond_chance(documents, compared * self._documents / _IDS):
-            return []
-        first, more = table[0], f" ({documents - 1:,} more have this fault)" if documents > 1 else ""
-        path, place = (
-            self._manifest.shards[first[_SHARD]].path,
-            f"row {first[_ROW]}, sequence {first[_SEQUENCE]}",
-        )
-        return [Fault(path, place, f"the document {first[_ID]} {problem}{more}")]
+
+def _faults(manifest: Manifest, table: Int64s, compared: int, problem: str) -> list[Fault]:
+    """Allows for hash collisions: among billions of documents, a few have the same 63-bit id."""
+    stored = max(1, sum(manifest.counts.get(split, {}).get("documents", 0) for split in SPLITS))
+    documents = len(np.unique(table[:, _ID]))
+    if not is_beyond_chance(documents, compared * stored / _IDS):
+        return []
+    first, more = table[0], f" ({documents - 1:,} more have this fault)" if documents > 1 else ""
+    place = f"row {first[_ROW]}, sequence {first[_SEQUENCE]}"
+    return [Fault(manifest.shards[first[_SHARD]].path, place, f"the document {first[_ID]} {problem}{more}")]

@@ -7,8 +7,6 @@ the passages that are commonest among half of the Bs must not be far commoner in
 A text is represented by its *anchor*, the lowest hash of its 8-grams. Texts that overlap much tend to share it.
 """
 
-import threading
-
 import numpy as np
 
 from maskmill.pipeline.verify.faults import Fault
@@ -28,33 +26,36 @@ _FEWEST_CANDIDATES = 32  # documents that a B is drawn from, if the corpus has s
 _ID, _KEY, _OFFSET, _LABEL, _A_ANCHOR, _A_SIZE, _B_ANCHOR, _B_SIZE = range(8)
 
 
-class RandomBs:
-    """For one split. Thread-safe, and the result doesn't depend on the order in which batches are added."""
+def pair_table(batch: StoredBatch, frame: Frame, a_ends: Int64s, dupe: int, shard: int) -> Int64s:
+    """`a_ends` are where each sequence's A ends in `batch.ids`."""
+    ids, offsets = batch.values["document_ids"], batch.values["document_offsets"]
+    hashes = _ngram_hashes(batch.ids)
+    a = _anchors(hashes, batch.sequence_bounds[:-1] + len(frame.before), a_ends)
+    b = _anchors(hashes, a_ends + len(frame.between), batch.sequence_bounds[1:] - len(frame.after))
+    # A random key. The copies of a document share its upper half, so that they can be counted once.
+    upper = _mixed(_mixed(ids + dupe) + offsets)
+    lower = _mixed(_mixed(np.arange(len(ids)) + (batch.first_row << 16)) + shard)
+    keys = upper >> 32 << 32 | lower & 0xFFFFFFFF
+    return np.column_stack([ids, keys, offsets, batch.values["next_sentence_labels"], *a, *b])
 
-    def __init__(self, split: str, frame: Frame) -> None:
-        self._split, self._frame = split, frame
+
+class RandomBs:
+    """A sample of one split's pairs, which doesn't depend on the order in which they are added or merged."""
+
+    def __init__(self) -> None:
         self._tables = [np.empty((0, 8), np.int64)]
         self._count, self._highest_id = 0, 2**63 - 1
-        self._lock = threading.Lock()
 
-    def add(self, batch: StoredBatch, a_ends: Int64s, dupe: int, shard: int) -> None:
-        """`a_ends` are where each sequence's A ends in `batch.ids`."""
-        frame, ids, offsets = self._frame, batch.values["document_ids"], batch.values["document_offsets"]
-        hashes = _ngram_hashes(batch.ids)
-        a = _anchors(hashes, batch.sequence_bounds[:-1] + len(frame.before), a_ends)
-        b = _anchors(hashes, a_ends + len(frame.between), batch.sequence_bounds[1:] - len(frame.after))
-        # A random key. The copies of a document share its upper half, so that they can be counted once.
-        upper = _mixed(_mixed(ids + dupe) + offsets)
-        lower = _mixed(_mixed(np.arange(len(ids)) + (batch.first_row << 16)) + shard)
-        keys = upper >> 32 << 32 | lower & 0xFFFFFFFF
-        table = np.column_stack([ids, keys, offsets, batch.values["next_sentence_labels"], *a, *b])
-        with self._lock:
-            self._tables.append(table := table[ids <= self._highest_id])
-            self._count += len(table)
-            if self._count > 2 * MAX_PAIRS:
-                self._sample()
+    def add(self, table: Int64s) -> None:
+        self._tables.append(table := table[table[:, _ID] <= self._highest_id])
+        self._count += len(table)
+        if self._count > 2 * MAX_PAIRS:
+            self._sample()
 
-    def faults(self) -> list[Fault]:
+    def merge(self, other: "RandomBs") -> None:
+        self.add(np.concatenate(other._tables))
+
+    def faults(self, split: str) -> list[Fault]:
         table = self._sample()
         # Under `sop`, label 1 also marks swapped pairs. Their Bs are spread well, which only weakens the test.
         is_random, is_first_half = table[:, _LABEL] == 1, table[:, _KEY] >> 32 & 1 == 0
@@ -73,7 +74,7 @@ class RandomBs:
             f"the random Bs are not spread over the corpus: {in_bs[worst]:.0%} of their text comes from passages "
             f"that are {in_corpus[worst]:.1%} of it, so a model can learn the label by heart"
         )
-        return [Fault(f"{self._split} shards", "", problem)]
+        return [Fault(f"{split} shards", "", problem)]
 
     def _sample(self) -> Int64s:
         """Keeps the documents with the lowest ids, and of each the pairs with the lowest keys."""

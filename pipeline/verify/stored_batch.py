@@ -81,8 +81,9 @@ class StoredBatch:
     def _flatten(self, name: str, column: pa.Array) -> None:
         self.lengths[name] = []
         while not column.null_count and pa.types.is_list(column.type):
-            self.lengths[name].append(np.asarray(column.value_lengths()).astype(np.int64))
-            column = column.flatten()
+            offsets = np.asarray(column.offsets).astype(np.int64) if len(column) else np.zeros(1, np.int64)
+            self.lengths[name].append(np.diff(offsets))
+            column = column.values[offsets[0] : offsets[-1]]  # `flatten` would import pyarrow.compute
         if column.null_count:
             rows = f"rows {self.first_row} to {self.first_row + self.rows - 1}"
             raise FaultError(self.file, rows, f"{name} holds a null")

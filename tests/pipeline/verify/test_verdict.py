@@ -7,9 +7,9 @@ import shutil
 import pyarrow as pa
 import pytest
 
-from maskmill.pipeline.verify import document_checks, mask_checks
+from maskmill.pipeline.verify import document_checks, mask_checks, verdict
 from maskmill.schemas.masking import SCHEMES
-from support.decoded import manifest_of, sequences_of
+from support.decoded import manifest_of, rows_of, sequences_of
 from support.tampering import edited_index, edited_manifest, edited_rows, flip_bit
 from support.toy import toy_documents
 
@@ -234,6 +234,19 @@ def test_a_scheme_that_verify_does_not_know_fails(run, built, monkeypatch):
     monkeypatch.delitem(mask_checks.SCHEME_CHECKS, "word")
     (fault,) = faults_of(run, built("words"))
     assert "has no checks for the scheme 'word'" in fault
+
+
+def test_worker_processes_give_the_same_verdict(run, make, monkeypatch):
+    monkeypatch.setattr(verdict, "BYTES_PER_WORKER", 1)
+    monkeypatch.setattr(document_checks, "MAX_SEQUENCES", 200)  # in this process alone
+    folder = make(toy_documents(300), max_seq_length=64, validation_fraction=0.2, num_shards=4)
+    held_out = min(row["document_ids"][0] for row in rows_of(folder, "validation"))
+    with edited_rows(folder, 2) as rows:
+        rows[7]["document_ids"][0] = held_out
+    alone = run("verify", folder, "--json", "--workers", 1)
+    assert "is in the validation split too" in alone.out
+    assert "to bound memory" in alone.out
+    assert run("verify", folder, "--json", "--workers", 2).out == alone.out
 
 
 def test_a_stray_shard_is_mentioned_but_is_no_fault(run, copy_of):
