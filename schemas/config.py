@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import numbers
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from maskmill.schemas.errors import UsageError, spelled_as
@@ -14,12 +14,12 @@ from maskmill.schemas.mask_weights import checked_weights
 from maskmill.schemas.masking import SCHEMES
 from maskmill.schemas.tokenizer_object import capture_tokenizer
 
-CHOICES: Mapping[str, tuple[str, ...]] = {
+CHOICES: Mapping[str, Collection[str]] = {
     "objective": ("mlm", "nsp", "sop"),
     "packing": ("best-fit", "none"),
     "masking": tuple(SCHEMES),
     "sentences": ("lines", "split"),
-    "format": tuple(FORMATS),
+    "format": FORMATS,
     "documents": ("blank-line", "line", "file"),
     "header": ("yes", "no"),
     "csv_escape": ("double", "backslash"),
@@ -208,7 +208,7 @@ def _checked(name: str, value: Any) -> Any:
         valid, wanted = _is_list_of_strings(value), "a list of strings that are not empty"
         value = (tuple(value) or None) if valid else value
     elif name in CHOICES:
-        valid, wanted = value in CHOICES[name], "one of " + ", ".join(CHOICES[name])
+        valid, wanted = value in tuple(CHOICES[name]), "one of " + ", ".join(CHOICES[name])
     elif name in _WHOLE_NUMBERS:
         low, high = _WHOLE_NUMBERS[name]
         valid = is_number and low <= value <= high and value == int(value)

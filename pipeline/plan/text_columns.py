@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from maskmill.schemas import storage
 from maskmill.schemas.config import Config
-from maskmill.transforms.read.formats import detection
+from maskmill.transforms.read.formats.format import format_by_magic
 from maskmill.transforms.read.records import fields
 
 _LENGTH_BYTES = 4  # stored with each text
@@ -23,7 +23,7 @@ def declared_text_bytes(location: str, config: Config, *, has_copies: bool) -> f
         storage.open_file(location) as file,
     ):
         head = bytes(file.read(64))
-        kind = detection.container_format(head)
+        kind = format_by_magic(head)
         if kind == "parquet" and not has_copies:  # dictionary encoding stores a repeated text only once
             return _in_parquet(file, config)
         if kind == "arrow" and not head.startswith(b"ARROW1") and not storage.is_remote(location):

@@ -1,22 +1,14 @@
 """Checks that only the whole corpus can answer, made from the facts that readers left in the tally."""
 
-from maskmill.schemas.config import Config, flag
+from maskmill.schemas.config import READING_OPTIONS, Config, flag
 from maskmill.schemas.tally import Note, Tally
 from maskmill.transforms.read.files.side_files import MIXED, ONE_INPUT
-from maskmill.transforms.read.formats import plain
+from maskmill.transforms.read.formats import text
+from maskmill.transforms.read.formats.format import formats
 from maskmill.transforms.read.records import fields
 
 #: Prefixes the finding that each file leaves of its format.
 FORMAT = "format: "
-RECORD_FORMATS = ("jsonl", "json", "csv", "tsv", "parquet", "arrow")
-_APPLIES_TO = {
-    "text_field": (RECORD_FORMATS, "JSON, CSV, Parquet and Arrow"),
-    "header": (("csv", "tsv"), "CSV and TSV"),
-    "csv_escape": (("csv", "tsv"), "CSV and TSV"),
-    "documents": (("text",), "plain text"),
-    "document_separator": (("text",), "plain text"),
-    "encoding": ((*RECORD_FORMATS, "text", "wikitext", "wikiextractor"), "formats other than WET"),
-}
 _MANY_FILES = 20
 
 
@@ -26,19 +18,20 @@ def review(tally: Tally, config: Config) -> list[str]:
     return [*_unused_options(tally, config), *_mixed_formats(tally), *_doubtful_boundaries(tally, config)]
 
 
-def _formats(tally: Tally) -> dict[str, Note]:
+def _formats_read(tally: Tally) -> dict[str, Note]:
     found = sorted(tally.findings.items())
     return {fact.removeprefix(FORMAT): note for fact, note in found if fact.startswith(FORMAT)}
 
 
 def _unused_options(tally: Tally, config: Config) -> list[str]:
-    formats = list(_formats(tally))
-    cause = f"the input was read as {', '.join(formats)}; check --format" if formats else "no file was read"
-    return [
-        f"{flag(option)} had no effect: it applies to {described}, but {cause}"
-        for option, (names, described) in _APPLIES_TO.items()
-        if getattr(config, option) and not set(names) & set(formats or ["arrow"])  # or records in memory
-    ]
+    read, warnings = list(_formats_read(tally)), []
+    cause = f"the input was read as {', '.join(read)}; check --format" if read else "no file was read"
+    for option in READING_OPTIONS:
+        titles = {name: known.title for name, known in formats().items() if option in known.options}
+        if titles and getattr(config, option) and titles.keys().isdisjoint(read or ["arrow"]):  # or in memory
+            applies_to = " and ".join(", ".join(dict.fromkeys(titles.values())).rsplit(", ", 1))
+            warnings.append(f"{flag(option)} had no effect: it applies to {applies_to}, but {cause}")
+    return warnings
 
 
 def _mixed_formats(tally: Tally) -> list[str]:
@@ -48,17 +41,12 @@ def _mixed_formats(tally: Tally) -> list[str]:
         for key, size in sizes.items()
     ]
     advice = "if only one is the corpus, name it with a pattern such as 'FOLDER/**/*.jsonl'"
-    formats = _formats(tally)
-    if (
-        not shares
-        and ONE_INPUT in tally.findings
-        and len({name.replace("jsonl", "json") for name in formats}) > 1
-    ):
+    read = _formats_read(tally)
+    if not shares and ONE_INPUT in tally.findings and len({formats()[name].title for name in read}) > 1:
         # The names agree, but the contents don't.
-        total = sum(note.count for note in formats.values())
+        total = sum(note.count for note in read.values())
         shares = [
-            f"{name} is {note.count / total:.1%} of the files ({_files(note)})"
-            for name, note in formats.items()
+            f"{name} is {note.count / total:.1%} of the files ({_files(note)})" for name, note in read.items()
         ]
         advice = "leave out those that are not part of the corpus, or pass --format"
     if not shares:
@@ -70,7 +58,7 @@ def _doubtful_boundaries(tally: Tally, config: Config) -> list[str]:
     warnings = []
     texts, cut_up, uncut = (
         tally.findings.get(fact, Note())
-        for fact in (FORMAT + "text", plain.SHORT_FILE_CUT_UP, plain.LONG_MEMBER_UNCUT)
+        for fact in (FORMAT + "text", text.SHORT_FILE_CUT_UP, text.LONG_MEMBER_UNCUT)
     )
     if cut_up.count >= max(_MANY_FILES, texts.count / 2):
         warnings.append(
@@ -91,7 +79,7 @@ def _doubtful_boundaries(tally: Tally, config: Config) -> list[str]:
     if config.document_separator and texts.count:
         if config.documents:
             warnings.append("--documents had no effect, as --document-separator decides where documents end")
-        if not tally.counts[plain.SEPARATORS]:
+        if not tally.counts[text.SEPARATORS]:
             warnings.append(
                 f"--document-separator {config.document_separator!r} was never found, so each file became one "
                 "document; it is matched literally (in bash, write a line break as $'\\n')"

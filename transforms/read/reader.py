@@ -4,21 +4,16 @@ import collections
 import contextlib
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.read.corpus_checks import FORMAT, RECORD_FORMATS
+from maskmill.transforms.read.corpus_checks import FORMAT
 from maskmill.transforms.read.files.members import files_in
-from maskmill.transforms.read.formats import columnar, json_files, plain
-from maskmill.transforms.read.formats.csv_files import read_table
-from maskmill.transforms.read.formats.sniffing import Sniffed
-from maskmill.transforms.read.formats.wet import read_wet
-from maskmill.transforms.read.streams import boundaries, charsets, limits
-from maskmill.transforms.read.streams.decoding import TextChunk, text_chunks
+from maskmill.transforms.read.formats.format import Sniffed, boundary_of, formats
+from maskmill.transforms.read.streams import boundaries, limits
 from maskmill.transforms.read.streams.input_file import FileSlice, InputFile, one_line
 
 #: Bounds the memory of a batch of very short documents.
@@ -49,7 +44,7 @@ def read_slice(file_slice: FileSlice, config: Config, tally: Tally) -> Iterator[
             for group in _documents(file, sniffed)
             if group
         )
-        yield from _batches(source, groups)
+        yield from _batches(file_slice, source, groups)
 
 
 def read_with_places(
@@ -107,58 +102,40 @@ def _documents(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
             source.tally.counts["in.empty_files"] += 1
         return
     source.find(FORMAT + sniffed.format)
-    if source.config.where and sniffed.format not in RECORD_FORMATS:
+    known = formats()[sniffed.format]
+    if source.config.where and "text_field" not in known.options:
         raise source.error(
             f"is read as {sniffed.format}, which has no fields for --where; leave out one of them"
         )
-    for group in _read_format(source, sniffed):
+    for group in (group for part in _own_parts(source, sniffed) for group in known.read(source, part)):
         if max(map(len, group), default=0) > limits.MAX_RECORD_BYTES:
             raise source.too_large(None)
         yield group
 
 
-def _read_format(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
-    layout = plain.layout_of(source, sniffed)
-    if layout in ("parquet", "arrow"):
-        read = columnar.read_parquet if layout == "parquet" else columnar.read_arrow
-        return iter(()) if sniffed.is_sequential and source.slice.start > 0 else read(source, sniffed)
-    if layout == "wet":
-        return iter(()) if source.slice.start > 0 else read_wet(source, sniffed.content)
-    parts = _parts(source, sniffed, layout)
-    if parts is None:
-        return iter(())
-    if layout in plain.READERS:
-        return (group for part in parts for group in plain.READERS[layout](source, part))
-    chunks = itertools.chain.from_iterable(parts)
-    if layout == "jsonl":
-        return json_files.read_json_lines(source, chunks, sniffed.head_lines())
-    if layout == "json":
-        return json_files.read_json_values(source, chunks, sniffed.head)
-    return read_table(source, chunks, sniffed)
-
-
-def _parts(source: InputFile, sniffed: Sniffed, layout: str) -> Iterator[Iterator[TextChunk]] | None:
-    """The text of this slice's records, or None if the file can't be cut and its first slice reads it all."""
-    boundary = plain.boundary_of(layout, source.config, sniffed.encoding)
+def _own_parts(source: InputFile, sniffed: Sniffed) -> Iterator[Sniffed]:
+    """The file with only this slice's records. If it can't be cut after all, its first slice reads it all."""
     is_whole = source.slice.stored_bytes == source.slice.file_size
-    if is_whole or not boundary or not charsets.is_splittable(sniffed.encoding):
-        if source.slice.start > 0:
-            return None
-        parts = iter([boundaries.Part(sniffed.first_byte, 0, sniffed.content)])
+    if is_whole or (formats()[sniffed.format].slice_starts and not sniffed.is_sequential):
+        yield sniffed
+    elif not (boundary := boundary_of(source, sniffed)):
+        if source.slice.start == 0:
+            source.slice = dataclasses.replace(source.slice, stored_bytes=source.slice.file_size)
+            yield sniffed
     elif sniffed.is_sequential:
-        parts = boundaries.owned_stripes(
+        for part in boundaries.owned_stripes(
             source.slice, sniffed.content, boundary, first_byte=sniffed.first_byte
-        )
+        ):
+            source.lines_before = functools.partial(int, part.line)
+            yield sniffed._replace(content=part.chunks, first_byte=part.offset)
     else:
-        parts = iter([boundaries.owned_range(source, boundary, first_byte=sniffed.first_byte)])
-    cut_within_lines = layout in ("json", "separator")
-    return (
-        text_chunks(source, part, encoding=sniffed.encoding, cut_within_lines=cut_within_lines)
-        for part in parts
-    )
+        part = boundaries.owned_range(source, boundary, first_byte=sniffed.first_byte)
+        yield sniffed._replace(content=part.chunks, first_byte=part.offset)
 
 
-def _batches(source: InputFile, groups: Iterator[tuple[list[bytes], bool]]) -> Iterator[Texts]:
+def _batches(
+    file_slice: FileSlice, source: InputFile, groups: Iterator[tuple[list[bytes], bool]]
+) -> Iterator[Texts]:
     """A full batch is held until more documents come, so that the last batch gets the remaining stored bytes."""
     batch: list[bytes] = []
     size, reported, reached, is_plain = 0, source.slice.start, source.slice.start, False
@@ -169,7 +146,7 @@ def _batches(source: InputFile, groups: Iterator[tuple[list[bytes], bool]]) -> I
             batch, size, reported = [], 0, reached
         batch += group
         size, is_plain = size + sum(map(len, group)), group_is_plain
-        reached = max(reached, min(source.position, source.slice.end))
+        reached = max(reached, min(source.position, file_slice.end))
     source.check_unchanged()
     if batch:
-        yield Texts(batch, is_plain, source.slice.end - reported)
+        yield Texts(batch, is_plain, file_slice.end - reported)

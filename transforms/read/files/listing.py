@@ -13,7 +13,8 @@ from maskmill.schemas.manifest import MANIFEST_NAME, WORK_FOLDER
 from maskmill.schemas.storage import Entry
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read.files import side_files
-from maskmill.transforms.read.formats import detection
+from maskmill.transforms.read.formats.format import format_by_name
+from maskmill.transforms.read.formats.refusals import is_script_or_log
 from maskmill.transforms.read.streams import compression
 
 #: What a folder holds, by name and whether it is a folder (in a bucket, both can share a name), each with its
@@ -51,7 +52,7 @@ def find_files(inputs: Sequence[str], *, exclude: str | None = None) -> tuple[li
     if len(inputs) == 1:
         tally.find(side_files.ONE_INPUT, files[0].location)
     _warn_of_copies(files, tally)
-    if len(scripts := list(filter(detection.is_script_or_log, taken))) < len(taken):
+    if len(scripts := list(filter(is_script_or_log, taken))) < len(taken):
         for location in scripts:  # as the shell's own `folder/*` gives them
             tally.warn("a script, log or settings file was read as text, because an input names it", location)
     for location, remark in search.skipped.items():
@@ -68,14 +69,14 @@ def _warn_of_copies(files: list[Entry], tally: Tally) -> None:
     parents = {file.location.rpartition("/")[0] for file in files}
     folders = {parent.rsplit("/", up)[0] for parent in parents for up in range(parent.count("/"))}
     for file, stem in zip(files, stems, strict=True):
-        if counts[stem] > 1 or (stem in folders and detection.named_format(file.location) in ("tar", "zip")):
+        if counts[stem] > 1 or (stem in folders and format_by_name(file.location) in ("tar", "zip")):
             tally.warn("the same name was read in two formats, so its text may come twice", file.location)
 
 
 def _stem(location: str) -> str:
     """The path without the suffixes of its format and compression."""
     stem = location.rpartition(".")[0] if location.lower().endswith(compression.SUFFIXES) else location
-    return stem.rpartition(".")[0] if detection.named_format(location) else stem
+    return stem.rpartition(".")[0] if format_by_name(location) else stem
 
 
 class _Search:
@@ -110,7 +111,7 @@ class _Search:
         self, location: str, files: list[tuple[str, Entry]], *, is_pattern: bool
     ) -> list[tuple[str, Entry]]:
         """Scripts and logs are the corpus only where an input has nothing else, as with `*.py`."""
-        kept = [(real, file) for real, file in files if not detection.is_script_or_log(file.location)]
+        kept = [(real, file) for real, file in files if not is_script_or_log(file.location)]
         if not kept:
             if not is_pattern:
                 self.tally.warn(
@@ -121,7 +122,7 @@ class _Search:
         for real, file in dict(files).items():
             if real not in self.found:
                 contents.add(file.location, file.size)
-            if detection.is_script_or_log(file.location):
+            if is_script_or_log(file.location):
                 self.skipped[file.location] = side_files.SCRIPT_REMARK
         contents.report(self.tally)
         return kept

@@ -4,8 +4,9 @@ import contextlib
 from collections.abc import Generator, Iterator
 
 from maskmill.transforms.read.files import side_files
-from maskmill.transforms.read.formats.detection import is_script_or_log
-from maskmill.transforms.read.formats.sniffing import Sniffed, sniff
+from maskmill.transforms.read.formats.format import Sniffed
+from maskmill.transforms.read.formats.refusals import is_script_or_log
+from maskmill.transforms.read.formats.sniffing import sniff
 from maskmill.transforms.read.streams import archives, limits
 from maskmill.transforms.read.streams.input_file import InputFile
 
@@ -13,7 +14,7 @@ from maskmill.transforms.read.streams.input_file import InputFile
 def files_in(source: InputFile, depth: int = 0) -> Generator[tuple[InputFile, Sniffed], None, None]:
     """The file itself or, if it is an archive, those of its members that belong to the slice."""
     sniffed = sniff(source)
-    if sniffed.format not in ("tar", "zip"):
+    if sniffed.format not in archives.MAGIC:
         yield source, sniffed
         return
     if depth == limits.MAX_ARCHIVE_DEPTH:

@@ -3,7 +3,8 @@
 import re
 
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.read.formats.detection import is_script_or_log, named_format
+from maskmill.transforms.read.formats.format import format_by_name
+from maskmill.transforms.read.formats.refusals import is_script_or_log
 
 #: Prefixes the findings and byte counts of each format in folders that have several, for `review`.
 MIXED = "in.mixed_formats."
@@ -60,7 +61,7 @@ class FolderContents:
         if is_script_or_log(location):
             self._script_bytes += size
         elif size:
-            key = MIXED + (named_format(location) or "other")
+            key = MIXED + (format_by_name(location) or "other")
             self._formats.find(key, location)
             self._formats.counts[key] += size
 

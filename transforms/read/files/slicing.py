@@ -12,16 +12,20 @@ from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.storage import Entry
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.read.formats import columnar, detection, plain
+from maskmill.transforms.read.formats.format import (
+    Sniffed,
+    boundary_of,
+    format_by_magic,
+    format_of_text,
+    formats,
+)
 from maskmill.transforms.read.formats.sniffing import sniff
-from maskmill.transforms.read.streams import charsets, compression
+from maskmill.transforms.read.streams import archives, charsets, compression
 from maskmill.transforms.read.streams.cleaning import unify_line_ends
-from maskmill.transforms.read.streams.input_file import FileSlice, InputFile
+from maskmill.transforms.read.streams.input_file import FileSlice, InputFile, even_starts
 
 _PEEKED_BYTES = 4096
 _REMOTE_LOOKUPS = 32
-#: Many files are one row group. Each part of it must decode the rows before its own, so the parts are few.
-_MAX_ROW_GROUP_PARTS = 4
 #: With more, a slice would spend longer decompressing the file than tokenizing its share.
 _MAX_SHARES = 16
 
@@ -80,57 +84,33 @@ def _starts(file: Entry, config: Config, slice_bytes: int, shares: int) -> list[
         if source.is_transcoded:
             return [0]
         head = source.read(0, _PEEKED_BYTES)
-        if compression.compression_of(head) or detection.container_format(head) in ("tar", "zip"):
-            return _even_starts(0, file.size, shares if shares > 1 and _can_be_shared(source, head) else 1)
-        if detection.container_format(head) == "parquet":
-            return _parquet_starts(source, slice_bytes)
-        if _is_mappable_arrow(source, head) or _looks_sliceable(file.location, head, config):
-            return _even_starts(0, file.size, -(-file.size // slice_bytes))
+        name = format_by_magic(head)
+        if compression.compression_of(head) or name in archives.MAGIC:
+            return even_starts(0, file.size, shares if shares > 1 and _can_be_shared(source, head) else 1)
+        if name and (slice_starts := formats()[name].slice_starts):
+            return slice_starts(source, slice_bytes)
+        if not name and _has_boundaries(source, head):
+            return even_starts(0, file.size, -(-file.size // slice_bytes))
     return [0]
-
-
-def _parquet_starts(source: InputFile, slice_bytes: int) -> list[int]:
-    from pyarrow import parquet
-
-    size = source.slice.file_size
-    groups = columnar.row_group_starts(parquet.read_metadata(source.file), size)
-    starts = [0]
-    for start, end in itertools.pairwise([*groups, size]):
-        parts = 1 if source.is_remote else min((end - start) // slice_bytes, _MAX_ROW_GROUP_PARTS)
-        for cut in _even_starts(start, end, max(parts, 1)):
-            if cut - starts[-1] >= slice_bytes:
-                starts.append(cut)
-    return starts
-
-
-def _even_starts(start: int, end: int, count: int) -> list[int]:
-    return [start + (end - start) * index // count for index in range(count)]
-
-
-def _is_mappable_arrow(source: InputFile, head: bytes) -> bool:
-    """Whether the file is a local Arrow stream, as `datasets` writes. Feather files are mostly compressed."""
-    return (
-        detection.container_format(head) == "arrow"
-        and not source.is_remote
-        and not head.startswith(b"ARROW1")
-    )
 
 
 def _can_be_shared(source: InputFile, head: bytes) -> bool:
     if source.config.encoding == "auto" or not compression.is_cheap_to_repeat(head):
         return False
     sniffed = sniff(source)
-    boundary = plain.boundary_of(plain.layout_of(source, sniffed), source.config, sniffed.encoding)
-    return sniffed.format in ("tar", "zip") or bool(boundary and charsets.is_splittable(sniffed.encoding))
+    return sniffed.format in archives.MAGIC or bool(boundary_of(source, sniffed))
 
 
-def _looks_sliceable(location: str, head: bytes, config: Config) -> bool:
-    if config.encoding == "auto":  # each slice would have to search the file for the same evidence
+def _has_boundaries(source: InputFile, start: bytes) -> bool:
+    """A guess from less than `sniff` reads, as one process makes it for every large file."""
+    config = source.config
+    if (
+        config.encoding == "auto" or b"\0" in start
+    ):  # each slice would have to search the file for its encoding
         return False
-    if detection.container_format(head) or b"\0" in head:
-        return False
-    marked, length = charsets.marked_encoding(head)
-    if not charsets.is_splittable(marked or charsets.canonical(config.encoding or "utf-8")):
-        return False
-    name = detection.text_format(location, unify_line_ends(head[length:]), config)
-    return name in ("jsonl", "wikitext", "wikiextractor") or (name == "text" and config.documents != "file")
+    marked, length = charsets.marked_encoding(start)
+    encoding, head = marked or charsets.canonical(config.encoding or "utf-8"), unify_line_ends(start[length:])
+    name = format_of_text(source.location, head, config)
+    return name in formats() and bool(
+        boundary_of(source, Sniffed(name, False, iter(()), encoding, head=head))
+    )

@@ -10,6 +10,7 @@ from maskmill.schemas.errors import MaskmillError, UsageError
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read.files.listing import find_files
 from maskmill.transforms.read.files.slicing import plan_slices
+from maskmill.transforms.read.formats.format import format_by_name, formats
 from maskmill.transforms.read.records.where import parse_where
 from maskmill.transforms.read.streams import compression
 from maskmill.transforms.read.streams.input_file import FileSlice
@@ -19,11 +20,8 @@ CLUSTER_WORKERS = 16
 _SMALLEST, _LARGEST = 2**21, 2**26
 _TASKS_WANTED = 64  # enough to keep many cores busy to the end
 _BYTES_PER_FILE = 2**13  # opening a file costs about as much as reading this
-#: About how many bytes of text a stored byte holds, by the end of the file's name.
-_EXPANSIONS = (
-    ((*compression.SUFFIXES, ".tgz", ".tbz2", ".txz", ".tzst", ".zip"), 3),
-    ((".parquet", ".pq"), 2),
-)
+_COMPRESSED = (*compression.SUFFIXES, ".tgz", ".tbz2", ".txz", ".tzst", ".zip")
+_USUAL_EXPANSION = 3  # of compressed text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,8 +72,10 @@ def plan_workload(
 
 
 def _text_bytes(location: str, size: int) -> int:
-    name = location[-8:].lower()
-    return size * next((times for suffixes, times in _EXPANSIONS if name.endswith(suffixes)), 1)
+    known = formats().get(format_by_name(location) or "")
+    return size * (
+        _USUAL_EXPANSION if location.lower().endswith(_COMPRESSED) else known.expansion if known else 1
+    )
 
 
 def _is_text(given: str) -> bool:

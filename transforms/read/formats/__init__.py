@@ -1,1 +1,1 @@
-"""The reader of each file format."""
+"""A file for each format that schemas/formats.py lists, and what they share."""

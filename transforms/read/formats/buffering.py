@@ -1,11 +1,12 @@
-"""Feeds a parser whose records can span chunks: CSV rows and the items of a JSON array."""
+"""Reading records that can span chunks."""
 
 import io
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from maskmill.transforms.read.streams import limits
-from maskmill.transforms.read.streams.decoding import TextChunk
+from maskmill.transforms.read.streams.cleaning import stripped
+from maskmill.transforms.read.streams.decoding import TextChunk, flaw
 from maskmill.transforms.read.streams.input_file import InputFile
 
 T = TypeVar("T")
@@ -38,3 +39,33 @@ def parse_chunks(
         del data
         yield result
     yield parse(TextChunk(pending.getvalue(), line, is_sound), True)[0]
+
+
+def split_chunks(
+    source: InputFile, chunks: Iterable[TextChunk], split: Callable[[bytes], list[bytes]], *, remedy: str
+) -> Iterator[tuple[TextChunk, list[bytes]]]:
+    """The records that `split` cuts the text into, in groups, each with the chunk that begins with them."""
+
+    def parse(chunk: TextChunk, is_last: bool) -> tuple[tuple[TextChunk, list[bytes]], int]:
+        records = split(chunk.data)
+        return (chunk, records), len(chunk.data) - (0 if is_last else len(records.pop()))
+
+    return parse_chunks(source, chunks, parse, remedy=remedy)
+
+
+def as_documents(source: InputFile, chunk: TextChunk, records: list[bytes]) -> list[bytes]:
+    """Rejects the records of a chunk that have a flaw, and records the lines of the others if asked to."""
+    if chunk.is_sound and source.places is None:
+        return stripped(records)
+    kept, line, at = [], chunk.line, 0
+    for record in stripped(records):
+        start = chunk.data.index(record, at)
+        line += chunk.data.count(b"\n", at, start)
+        if not chunk.is_sound and (cause := flaw(record)):
+            source.reject(line, cause)
+        else:
+            kept.append(record)
+            if source.places is not None:
+                source.places.append(line)
+        line, at = line + record.count(b"\n"), start + len(record)
+    return kept

@@ -1,4 +1,4 @@
-"""Parquet and Arrow. Of a Parquet file, only the needed columns are fetched and decoded."""
+"""What Parquet and Arrow share: opening a file, choosing its columns, and taking texts out of a record batch."""
 
 import contextlib
 import functools
@@ -6,12 +6,12 @@ import itertools
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, BinaryIO
+from typing import Any
 
 import pyarrow as pa
 
 from maskmill.schemas.errors import DataError
-from maskmill.transforms.read.formats.sniffing import Sniffed
+from maskmill.transforms.read.formats.format import Sniffed
 from maskmill.transforms.read.records import fields
 from maskmill.transforms.read.records.fields import Path
 from maskmill.transforms.read.records.selection import Selection, sample_values
@@ -19,128 +19,14 @@ from maskmill.transforms.read.streams import limits
 from maskmill.transforms.read.streams.cleaning import is_utf8, repair_surrogates
 from maskmill.transforms.read.streams.input_file import InputFile
 
-_MAX_BATCH_ROWS = 4096
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
-_SAMPLED_ROWS = 16
-
-
-def row_group_starts(metadata: Any, file_size: int) -> list[int]:
-    """Gives each row group an offset in the file, spaced in proportion to the groups' sizes."""
-    sizes = [max(metadata.row_group(index).total_byte_size, 1) for index in range(metadata.num_row_groups)]
-    total = sum(sizes)
-    return [before * file_size // total for before in itertools.accumulate([0, *sizes[:-1]])] if sizes else []
-
-
-def read_parquet(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
-    """A row group's rows count as spread evenly over its bytes, and a slice reads those in its range."""
-    from pyarrow import parquet
-
-    size = source.slice.file_size
-    first, last = _byte_range(source, sniffed)
-    with _opened(source, sniffed, "Parquet") as file:
-        buffer_size = 8 << 20 if source.is_remote else 1 << 20
-        table = parquet.ParquetFile(
-            file, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True
-        )
-        first_rows = table.iter_batches(_SAMPLED_ROWS, use_threads=False)
-        selection = _select(source, table.schema_arrow, lambda: next(first_rows, None))
-        leaves = _stored_leaves([tuple(names) for names in table.reader.column_paths], selection.paths)
-        row = 0
-        for index, (start, end) in enumerate(
-            itertools.pairwise([*row_group_starts(table.metadata, size), size])
-        ):
-            rows = table.metadata.row_group(index).num_rows
-            low, high = (_rows_before(byte, start, end, rows) for byte in (first, last))
-            done = 0
-            for batch in _row_group_batches(source, table, index, leaves) if low < high else ():
-                if done + batch.num_rows > low:
-                    skipped = max(low - done, 0)
-                    part = batch.slice(skipped, high - done - skipped)
-                    for count, documents in _documents(source, selection, part, row + done + skipped):
-                        source.position = start + (end - start) * (done + skipped + count) // rows
-                        yield documents
-                done += batch.num_rows
-                if rows > high <= done:
-                    break
-            if low < high and (done < high or done > rows):
-                raise pa.ArrowInvalid(f"row group {index} has {done} rows where it should have {rows}")
-            row += rows
-        if row != table.metadata.num_rows:
-            raise pa.ArrowInvalid("its row groups don't add up")
-
-
-def _stored_leaves(stored: list[Path], paths: list[Path]) -> list[int]:
-    """Parquet adds names of its own inside a list, so a path into a list takes all of that list's columns."""
-    leaves = set()
-    for path in paths:
-        shared = [len(os.path.commonprefix([path, names])) for names in stored]  # noqa: RUF071
-        longest = max(shared)
-        leaves |= {index for index, length in enumerate(shared) if length == longest}
-    return sorted(leaves)
-
-
-def _rows_before(byte: int, start: int, end: int, rows: int) -> int:
-    return 0 if byte <= start else rows if byte >= end else rows * (byte - start) // (end - start)
-
-
-def _byte_range(source: InputFile, sniffed: Sniffed) -> tuple[int, int]:
-    return (0, source.slice.file_size) if sniffed.is_sequential else (source.slice.start, source.slice.end)
-
-
-def _row_group_batches(source: InputFile, table: Any, index: int, leaves: list[int]) -> Iterator[Any]:
-    group = table.metadata.row_group(index)
-    most = limits.MAX_RECORD_BYTES * group.num_rows
-    if group.total_byte_size > most and any(group.column(i).total_uncompressed_size > most for i in leaves):
-        raise source.too_large(f"row group {index}")
-    # The stored size says little where a dictionary holds the texts, so the batches start small and adapt.
-    rows = 1
-    for batch in table.reader.iter_batches(rows, [index], column_indices=leaves, use_threads=False):
-        yield batch
-        fitting = limits.BATCH_BYTES * batch.num_rows // max(batch.get_total_buffer_size(), 1)
-        rows = max(1, min(fitting, 8 * rows, _MAX_BATCH_ROWS))
-        table.reader.set_batch_size(rows)
-
-
-def read_arrow(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
-    """A slice reads the record batches that begin in its bytes."""
-    size = source.slice.file_size
-    first, last = _byte_range(source, sniffed)
-    # With a memory map, skipping the batches before the slice costs almost nothing.
-    with _opened(source, sniffed, "Arrow", is_mapped=last - first < size) as file:
-        is_stream = file.read(6) != b"ARROW1"
-        length = file.seek(0, 2)
-        file.seek(0)
-        options = pa.ipc.IpcReadOptions(use_threads=False)
-        reader = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file, options=options)
-        count = 0 if is_stream else reader.num_record_batches
-        batches = iter(reader) if is_stream else map(reader.get_batch, range(count))
-        selection = _select(source, reader.schema, lambda: next(batches, None))
-        row = start = 0
-        for index, batch in enumerate(batches):
-            end = min(size * file.tell() // length if is_stream else size * (index + 1) // count, size - 1)
-            if start >= last:
-                return
-            for done, documents in _documents(source, selection, batch, row) if start >= first else ():
-                source.position = start + (end - start) * done // batch.num_rows
-                yield documents
-            row, start = row + batch.num_rows, end
-        if is_stream:
-            _check_stream_end(file, length)
-
-
-def _check_stream_end(file: BinaryIO, length: int) -> None:
-    """Arrow doesn't notice a stream that is cut between two batches, or that is followed by more data."""
-    if file.tell() < length:
-        raise pa.ArrowInvalid("more data follows the end of the stream")
-    file.seek(length - 8)
-    if file.read(8) != b"\xff\xff\xff\xff\0\0\0\0":
-        raise pa.ArrowInvalid("the stream has no end marker")
+SAMPLED_ROWS = 16
 
 
 @contextlib.contextmanager
-def _opened(source: InputFile, sniffed: Sniffed, name: str, *, is_mapped: bool = False) -> Iterator[Any]:
+def opened(source: InputFile, sniffed: Sniffed, name: str, *, is_mapped: bool = False) -> Iterator[Any]:
     with contextlib.ExitStack() as stack:
         file: Any = source.file
         if sniffed.is_sequential:  # these formats need random access
@@ -165,7 +51,7 @@ def _opened(source: InputFile, sniffed: Sniffed, name: str, *, is_mapped: bool =
             ) from None
 
 
-def _select(source: InputFile, schema: Any, read_first_batch: Callable[[], Any]) -> Selection:
+def select(source: InputFile, schema: Any, read_first_batch: Callable[[], Any]) -> Selection:
     """`read_first_batch` is called only for the sample values of an error message."""
     leaves = [leaf for field in schema for leaf in _leaves(field.type, (field.name,))]
     first_batch = functools.cache(read_first_batch)
@@ -174,7 +60,7 @@ def _select(source: InputFile, schema: Any, read_first_batch: Callable[[], Any])
     def samples(path: Path) -> list[str]:
         if (batch := first_batch()) is None:
             return []
-        records = _records(batch.slice(0, _SAMPLED_ROWS).to_struct_array(), [path])
+        records = _records(batch.slice(0, SAMPLED_ROWS).to_struct_array(), [path])
         return [value for record in records for value in sample_values(record, path)]
 
     candidates = [path for path, kind in leaves if kind in readable or _is_other_text(kind)]
@@ -207,7 +93,7 @@ def _leaves(kind: Any, path: Path) -> Iterator[tuple[Path, Any]]:
         yield path, kind
 
 
-def _documents(
+def documents(
     source: InputFile, selection: Selection, batch: Any, row: int
 ) -> Iterator[tuple[int, list[bytes]]]:
     """The documents of a batch that follows `row` rows, in groups, each with the count of rows so far."""

@@ -1,41 +1,24 @@
 """Every choice about how to read a file, made from its name, its first MiB and the options."""
 
 import codecs
-import dataclasses
 import itertools
 from collections.abc import Iterator
 
 from maskmill.schemas.errors import DataError
-from maskmill.transforms.read.formats import detection
-from maskmill.transforms.read.streams import charsets, compression, decoding, limits
+from maskmill.transforms.read.formats import refusals
+from maskmill.transforms.read.formats.format import (
+    Sniffed,
+    format_by_magic,
+    format_by_name,
+    format_of_text,
+    formats,
+)
+from maskmill.transforms.read.streams import archives, charsets, compression, decoding, limits
 from maskmill.transforms.read.streams.cleaning import is_utf8, unify_line_ends
 from maskmill.transforms.read.streams.input_file import InputFile
 
-_CONTAINER_NAMES = {
-    "parquet": "Parquet",
-    "arrow": "Arrow",
-    "wet": "WET",
-    "tar": "a tar archive",
-    "zip": "a zip archive",
-}
 #: With this many lines that aren't UTF-8, it is the encoding that is wrong and not some records.
 _LINES_THAT_SHOW_AN_ENCODING = 5
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
-class Sniffed:
-    format: str
-    is_sequential: bool  # it has no random access, and can be read only through `content`
-    #: The file's bytes, decompressed, from `first_byte` on. It can be iterated once.
-    content: Iterator[bytes]
-    encoding: str = "utf-8"
-    first_byte: int = 0  # after the byte order mark
-    head: bytes = b""  # the first text, in UTF-8 with line feeds
-    head_is_all: bool = False
-
-    def head_lines(self) -> bytes:
-        """The head without its last, incomplete line."""
-        return self.head if self.head_is_all else self.head[: self.head.rfind(b"\n") + 1]
 
 
 def sniff(source: InputFile) -> Sniffed:
@@ -55,21 +38,17 @@ def sniff(source: InputFile) -> Sniffed:
     head_is_all = size <= limits.HEAD_BYTES
     encoding, first_byte = _declared_encoding(source, head)
     text = _as_utf8(source, head[first_byte:], encoding or "utf-8")
-    if detection.is_binary(text):
+    if refusals.is_binary(text):
         raise _refused(
             source, "is a binary file, not text; decompress it if it is compressed, or else leave it out"
         )
     if encoding is None:
         encoding = _undeclared_encoding(source, head, head_is_all)
         text = text if encoding == "utf-8" else _as_utf8(source, head, encoding)
-    if source.config.format != "text" and (refusal := detection.foreign_text(source.location, text)):
+    if source.config.format != "text" and (refusal := refusals.foreign_text(source.location, text)):
         raise _refused(source, refusal)
-    name = detection.text_format(source.location, text, source.config)
-    if (
-        name != "text"
-        and not source.config.format
-        and detection.named_format(source.location) in (None, "text")
-    ):
+    name = format_of_text(source.location, text, source.config)
+    if name != "text" and not source.config.format and format_by_name(source.location) in (None, "text"):
         source.doubt = f" (taken for {name} by its content; --format text reads it as it is)"
     return Sniffed(
         format=name,
@@ -114,25 +93,26 @@ def _content(source: InputFile, chunks: Iterator[tuple[bytes, int]], skipped: in
 
 
 def _container(source: InputFile, head: bytes, method: str | None) -> str | None:
-    """The format if it is Parquet, Arrow, WET or an archive. Refuses the binary formats that we don't read."""
-    found, asked = detection.container_format(head), source.config.format
-    if found in ("tar", "zip"):
+    """The format or kind of archive, if it has a magic number. Refuses the binary formats that we don't read."""
+    found, asked = format_by_magic(head), source.config.format
+    if found in archives.MAGIC:
         return found
     if not found and (
-        refusal := detection.foreign_binary(source.location, head, is_decompressed=bool(method))
+        refusal := refusals.foreign_binary(source.location, head, is_decompressed=bool(method))
     ):
         raise _refused(source, refusal)
     if method and compression.compression_of(head):
         raise source.error("is compressed twice; decompress it once")
-    if found == "wet" and asked == "text":
-        return None
-    if found and asked not in (None, found):
-        raise source.error(f"is {_CONTAINER_NAMES[found]}, not {asked}; leave out --format")
-    expected = asked or detection.named_format(source.location)
-    if not found and expected in _CONTAINER_NAMES and (head or expected != "wet"):
-        raise source.error(
-            f"doesn't begin as {_CONTAINER_NAMES[expected]} does; fetch it again, or give its real --format"
-        )
+    if found:
+        if asked == "text" and not formats()[found].is_binary:
+            return None
+        if asked not in (None, found):
+            raise source.error(f"is {formats()[found].title}, not {asked}; leave out --format")
+    elif expected := asked or format_by_name(source.location):
+        known = formats().get(expected)
+        if not known or (known.magic and (head or known.is_binary)):
+            title = known.title if known else f"a {expected} archive"
+            raise source.error(f"doesn't begin as {title} does; fetch it again, or give its real --format")
     return found
 
 

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Iterator
 
+from maskmill.transforms.read.formats.format import Format, Sniffed
 from maskmill.transforms.read.streams import limits
 from maskmill.transforms.read.streams.cleaning import repair_surrogates
 from maskmill.transforms.read.streams.decoding import flaw
@@ -13,10 +14,10 @@ _VERSION = re.compile(rb"(?:\xef\xbb\xbf)?WARC/\d+\.\d+\s*")
 _MAX_HEADER_BYTES = 1 << 20
 
 
-def read_wet(source: InputFile, content: Iterator[bytes]) -> Iterator[list[bytes]]:
+def _read(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
     source.note("read as Common Crawl WET")
-    lines = _LineCounter(content)
-    stream = io.BufferedReader(ChunkStream(content if source.places is None else lines), 64 << 10)
+    lines = _LineCounter(sniffed.content)
+    stream = io.BufferedReader(ChunkStream(sniffed.content if source.places is None else lines), 64 << 10)
     while header := _next_header(source, stream):
         start, values = header
         place = f"offset {start}"
@@ -98,3 +99,8 @@ class _LineCounter:
         del self._uncounted[: offset - self._offset]
         self._offset = offset
         return self._lines
+
+
+WET = Format(
+    title="WET", read=_read, options=(), suffixes=("wet",), magic=rb"(?:\xef\xbb\xbf)?WARC/\d+\.\d+[\r\n]"
+)

@@ -17,6 +17,8 @@ from maskmill.schemas.errors import DataError
 from maskmill.transforms.read.streams import limits
 from maskmill.transforms.read.streams.input_file import ChunkStream, InputFile
 
+KIND_BY_SUFFIX = {**dict.fromkeys(("tar", "tgz", "tbz2", "txz", "tzst"), "tar"), "zip": "zip"}
+MAGIC = {"tar": rb"(?s:.{257})ustar(?:\0|  \0)", "zip": rb"PK(?:\x03\x04|\x05\x06)"}
 _DAMAGE = (
     tarfile.TarError,
     zipfile.BadZipFile,

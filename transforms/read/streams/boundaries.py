@@ -33,6 +33,9 @@ def boundary_before(next_line: bytes) -> re.Pattern[bytes]:
     return re.compile(rb"[\r\n](?!(?<=\r)\n)(?=%b)" % next_line)
 
 
+LINE_END = boundary_before(b"")
+
+
 def owned_range(source: InputFile, boundary: re.Pattern[bytes], *, first_byte: int) -> Part:
     """The slice's records in an uncompressed file, whose text begins at `first_byte`."""
     start, end = max(source.slice.start, first_byte), max(source.slice.end, first_byte)

@@ -3,11 +3,10 @@
 import codecs
 import io
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from maskmill.transforms.read.streams import charsets, limits
-from maskmill.transforms.read.streams.boundaries import Part
 from maskmill.transforms.read.streams.cleaning import count_lines, is_utf8, repair_surrogates, unify_line_ends
 from maskmill.transforms.read.streams.input_file import InputFile
 
@@ -39,13 +38,13 @@ def flaw(record: bytes) -> str | None:
 
 
 def text_chunks(
-    source: InputFile, part: Part, *, encoding: str, cut_within_lines: bool
+    source: InputFile, chunks: Iterable[bytes], encoding: str, offset: int, *, cut_within_lines: bool
 ) -> Iterator[TextChunk]:
-    """A part of a file, decoded, in chunks of whole lines.
+    """The part of a file that begins at `offset`, decoded, in chunks of whole lines.
 
     With `cut_within_lines` a chunk may end after a comma or space, for records that are all on one line.
     """
-    offset, line, chunks = part
+    line = 0
     if encoding != "utf-8":
         chunks = _transcoded(source, chunks, encoding, offset)
     pending = io.BytesIO()
@@ -76,35 +75,6 @@ def text_chunks(
         yield TextChunk(data, line, is_sound)
         line += count_lines(data)
         offset += size
-
-
-def record_chunks(
-    source: InputFile, chunks: Iterable[TextChunk], last_cut: Callable[[bytes], int], *, remedy: str
-) -> Iterator[TextChunk]:
-    """Regroups lines so that no record spans two chunks.
-
-    `last_cut` gives the last place in some lines where a new record can begin, or -1.
-    """
-    pending, line, is_sound = io.BytesIO(), 0, True
-    for chunk in chunks:
-        is_sound &= chunk.is_sound
-        line = line if pending.tell() else chunk.line
-        cut = last_cut(chunk.data)
-        if cut >= 0:
-            pending.write(memoryview(chunk.data)[:cut])
-            data, pending = pending.getvalue(), io.BytesIO()
-            if data:
-                yield TextChunk(data, line, is_sound)
-            line, is_sound = chunk.line + chunk.data.count(b"\n", 0, cut), chunk.is_sound
-        if pending.tell() + len(chunk.data) - max(cut, 0) > limits.MAX_RECORD_BYTES + limits.HEAD_BYTES:
-            raise source.too_large(line, remedy=remedy)
-        if cut <= 0 and not pending.tell():
-            pending = io.BytesIO(chunk.data)  # shares the bytes, which may be one huge line
-            pending.seek(0, io.SEEK_END)
-        else:
-            pending.write(memoryview(chunk.data)[max(cut, 0) :])
-    if pending.tell():
-        yield TextChunk(pending.getvalue(), line, is_sound)
 
 
 def first_invalid_byte(data: bytes) -> int | None:

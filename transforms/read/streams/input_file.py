@@ -40,6 +40,10 @@ class FileSlice:
         return self.start <= (number * _GOLDEN_RATIO % 2**64 * self.file_size) >> 64 < self.end
 
 
+def even_starts(start: int, end: int, count: int) -> list[int]:
+    return [start + (end - start) * index // count for index in range(count)]
+
+
 class InputFile:
     """An open file, with the options for reading it and the tally of what is found in it."""
 

@@ -1,34 +1,9 @@
-"""What format a file is in, by its name and its first bytes."""
+"""Recognises files that hold no text of a corpus, to say what they are."""
 
 import re
 
-from maskmill.schemas.config import Config
-from maskmill.transforms.read.formats.csv_layout import looks_like_table
-from maskmill.transforms.read.streams import compression, limits
-
-_BY_SUFFIX = {
-    "jsonl": "jsonl",
-    "ndjson": "jsonl",
-    "jsonlines": "jsonl",
-    "json": "json",
-    "csv": "csv",
-    "tsv": "tsv",
-    "tab": "tsv",
-    "parquet": "parquet",
-    "pq": "parquet",
-    "arrow": "arrow",
-    "feather": "arrow",
-    "wet": "wet",
-    **dict.fromkeys(("tar", "tgz", "tbz2", "txz", "tzst"), "tar"),
-    "zip": "zip",
-    "txt": "text",
-    "text": "text",
-    "md": "text",
-}
-_CONTAINERS = re.compile(
-    rb"(?P<tar>(?s:.{257})ustar(?:\0|  \0))|(?P<zip>PK(?:\x03\x04|\x05\x06))|"
-    rb"(?P<parquet>PAR1[\x00-\x1f])|(?P<arrow>ARROW1\0\0|\xff\xff\xff\xff)|(?P<wet>(?:\xef\xbb\xbf)?WARC/\d+\.\d+[\r\n])"
-)
+from maskmill.transforms.read.formats.wikiextractor import FIRST_TAG
+from maskmill.transforms.read.streams import limits
 
 _EXTRACT = "extract its text first"
 _UNPACK = "unpack it first"
@@ -93,29 +68,6 @@ _ANY_TEXT = re.compile(b"|".join(b"(%b)" % row[0] for row in _FOREIGN_TEXT))
 #: Control codes, except whitespace, the separators 1C to 1F, and the bell, backspace and escape of logs.
 _NOT_IN_TEXT = bytes([*range(0x00, 0x07), *range(0x0E, 0x1A)])
 
-_JSON_OBJECT = re.compile(rb"""\{\s*+(?:"(?:[^"\\\n]|\\.)*+"\s*:|'\w+'\s*:|\}\s*\{)""")
-_JSON_ARRAY = re.compile(
-    rb'\[\s*+(?:null\s*,\s*){0,100}(?:%b|"(?:[^"\\\n]++|\\.)*+(?:"\s*,\s*(?:["{]|null)|"\s*\]\s*\Z|\\?\Z)|\]\s*\Z)'
-    % _JSON_OBJECT.pattern
-)
-_OBJECT_LINE = re.compile(rb'^[ \t]*\{ ?".*\}[ \t]*$', re.MULTILINE)
-_OBJECT_START = re.compile(rb'^\{ ?"', re.MULTILINE)
-_WIKIEXTRACTOR = re.compile(rb"<doc(?: +\w+=[^\n]*)?>[ \t]*(?:\n|\Z)")
-_WIKITEXT = re.compile(rb"= [^=\n][^\n]* =[ \t]*(?:\n|\Z)")
-
-
-def named_format(location: str) -> str | None:
-    name = location.rpartition("/")[2].lower()
-    if name.endswith(compression.SUFFIXES):
-        name = name.rpartition(".")[0]
-    return _BY_SUFFIX.get(name.rpartition(".")[2]) if "." in name else None
-
-
-def container_format(head: bytes) -> str | None:
-    """The format, if it is one of those that aren't made of lines."""
-    match = _CONTAINERS.match(head)
-    return match.lastgroup if match else None
-
 
 def is_script_or_log(location: str) -> bool:
     return bool(_SCRIPT_OR_LOG.fullmatch(location.rpartition("/")[2]))
@@ -137,7 +89,7 @@ def foreign_text(location: str, text: bytes) -> str | None:
     start = text[prolog.end() if prolog else 0 :][: limits.SNIFFED_BYTES]
     if refusal := _refusal(_ANY_TEXT.match(start), _FOREIGN_TEXT):
         return refusal
-    if _MARKUP_NAME.search(location) and _TAG.search(start) and not _WIKIEXTRACTOR.match(start):
+    if _MARKUP_NAME.search(location) and _TAG.search(start) and not FIRST_TAG.match(start):
         return f"is an HTML or XML file, which maskmill doesn't read; {_EXTRACT}, {_AS_TEXT}"
     return None
 
@@ -154,48 +106,3 @@ def is_binary(text: bytes) -> bool:
     sample = text[: limits.SNIFFED_BYTES]
     controls = len(sample) - len(sample.translate(None, _NOT_IN_TEXT))
     return controls > max(2, len(sample) // 50) or 4 * controls > len(sample)
-
-
-def text_format(location: str, text: bytes, config: Config) -> str:
-    """The format of a file of lines that begins with `text`."""
-    named = config.format or named_format(location)
-    if config.format and named not in ("json", "jsonl"):
-        return config.format
-    start = text.lstrip()
-    if named in ("json", "jsonl"):
-        return _json_layout(start, config)
-    if config.document_separator and named == "text":
-        return "text"
-    if _JSON_OBJECT.match(start) or _JSON_ARRAY.match(start):
-        return _json_layout(start, config)
-    if named in ("csv", "tsv"):
-        return named
-    sample = start[: limits.SNIFFED_BYTES]
-    if b'{"' in sample and 2 * len(_OBJECT_START.findall(sample)) >= max(
-        2, len(sample.rstrip().split(b"\n"))
-    ):
-        return "jsonl"  # with a broken first line
-    if config.document_separator:
-        return "text"
-    if _WIKIEXTRACTOR.match(start):
-        return "wikiextractor"
-    if config.documents is None and _WIKITEXT.match(start):
-        return "wikitext"
-    if config.documents is None and looks_like_table(text, config):
-        return "csv"
-    return "text"
-
-
-def _json_layout(start: bytes, config: Config) -> str:
-    """Names are loose here: many a .json file has a record a line, and some .jsonl files are arrays."""
-    first, _, rest = start.partition(b"\n")
-    first = first.rstrip()
-    if len(first) > limits.HEAD_BYTES // 2 and not rest and "." in (config.text_field or ""):
-        return "json"  # {"data": [...]} on one line, which may be longer than a record's limit
-    if first.startswith(b"["):
-        is_broken_record = first.endswith(b"]") and rest.lstrip().startswith((b"{", b'["'))
-        return "jsonl" if is_broken_record else "json"
-    if first.startswith(b"{") and not first.endswith(b"}") and rest:
-        is_indented = first == b"{" or rest.lstrip().startswith((b'"', b"}"))
-        return "json" if is_indented and not _OBJECT_LINE.match(rest, 0, limits.SNIFFED_BYTES) else "jsonl"
-    return "jsonl"

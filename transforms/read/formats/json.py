@@ -6,13 +6,17 @@ an error, can't skip a broken item and gives no line numbers. So we only find wh
 
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from maskmill.schemas.config import Config
 from maskmill.transforms.read.formats.buffering import parse_chunks
+from maskmill.transforms.read.formats.format import Format, Sniffed
 from maskmill.transforms.read.formats.json_records import TextPicker
 from maskmill.transforms.read.records import fields
 from maskmill.transforms.read.records.where import parse_where
+from maskmill.transforms.read.streams import limits
+from maskmill.transforms.read.streams.boundaries import LINE_END
 from maskmill.transforms.read.streams.decoding import TextChunk
 from maskmill.transforms.read.streams.input_file import InputFile
 
@@ -24,13 +28,52 @@ _SCALAR = re.compile(rb'(?:[^][{}",\\]++|\\.|%b)++(?=[][{},])' % _STRING, re.DOT
 _MEMBER_NAME = re.compile(rb"\s*+[{,]\s*+(%b)\s*+:\s*+" % _STRING)
 _NEXT_VALUE = re.compile(rb"[^\s,]")
 
+_JSON_OBJECT = re.compile(rb"""\{\s*+(?:"(?:[^"\\\n]|\\.)*+"\s*:|'\w+'\s*:|\}\s*\{)""")
+_JSON_ARRAY = re.compile(
+    rb'\[\s*+(?:null\s*,\s*){0,100}(?:%b|"(?:[^"\\\n]++|\\.)*+(?:"\s*,\s*(?:["{]|null)|"\s*\]\s*\Z|\\?\Z)|\]\s*\Z)'
+    % _JSON_OBJECT.pattern
+)
+_OBJECT_LINE = re.compile(rb'^[ \t]*\{ ?".*\}[ \t]*$', re.MULTILINE)
+_OBJECT_START = re.compile(rb'^\{ ?"', re.MULTILINE)
 
-def read_json_lines(
-    source: InputFile, chunks: Iterable[TextChunk], head_lines: bytes
-) -> Iterator[list[bytes]]:
-    first_records = io.BytesIO(head_lines.strip()).readlines()  # faster than split
+
+def _layout(head: bytes, config: Config, named: str | None) -> str | None:
+    """ "jsonl" or "json", if the file is either. Only an option can make JSON be taken for something else."""
+    start = head.lstrip()
+    if named in ("json", "jsonl"):
+        return _lines_or_values(start, config)
+    if config.format or (config.document_separator and named == "text"):
+        return None
+    if _JSON_OBJECT.match(start) or _JSON_ARRAY.match(start):
+        return _lines_or_values(start, config)
+    sample = start[: limits.SNIFFED_BYTES]
+    if named not in (None, "text") or b'{"' not in sample:
+        return None
+    lines = sample.rstrip().count(b"\n") + 1
+    return (
+        "jsonl" if 2 * len(_OBJECT_START.findall(sample)) >= max(2, lines) else None
+    )  # its first line is broken
+
+
+def _lines_or_values(start: bytes, config: Config) -> str:
+    """Names are loose here: many a .json file has a record a line, and some .jsonl files are arrays."""
+    first, _, rest = start.partition(b"\n")
+    first = first.rstrip()
+    if len(first) > limits.HEAD_BYTES // 2 and not rest and "." in (config.text_field or ""):
+        return "json"  # {"data": [...]} on one line, which may be longer than a record's limit
+    if first.startswith(b"["):
+        is_broken_record = first.endswith(b"]") and rest.lstrip().startswith((b"{", b'["'))
+        return "jsonl" if is_broken_record else "json"
+    if first.startswith(b"{") and not first.endswith(b"}") and rest:
+        is_indented = first == b"{" or rest.lstrip().startswith((b'"', b"}"))
+        return "json" if is_indented and not _OBJECT_LINE.match(rest, 0, limits.SNIFFED_BYTES) else "jsonl"
+    return "jsonl"
+
+
+def _read_lines(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
+    first_records = io.BytesIO(sniffed.head_lines().strip()).readlines()  # faster than split
     picker = TextPicker(source, first_records, may_fall_back=True) if first_records else None
-    for chunk in chunks:
+    for chunk in sniffed.text(source):
         records = chunk.lines()
         # Where the first line is longer than the head, each slice sees other records, so none may guess.
         picker = picker or TextPicker(source, records, may_fall_back=False)
@@ -38,10 +81,10 @@ def read_json_lines(
         yield picker.documents(records, lines, lines.__getitem__, is_sound=chunk.is_sound)
 
 
-def read_json_values(source: InputFile, chunks: Iterable[TextChunk], head: bytes) -> Iterator[list[bytes]]:
+def _read_values(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
     """Reads arrays and objects that follow each other, without ever holding a whole array."""
-    first_records = _Values(source).parse(TextChunk(head, 0, True), False)[0].records
-    picker = None
+    first_records = _Values(source).parse(TextChunk(sniffed.head, 0, True), False)[0].records
+    picker, chunks = None, sniffed.text(source, cut_within_lines=True)
     remedy = "make each document an item of an array, and name an array inside an object as in --text-field data.text"
     for found in parse_chunks(source, chunks, _Values(source).parse, remedy=remedy):
         if found.records:
@@ -121,3 +164,20 @@ def _end_of_brackets(data: bytes, at: int) -> int | None:
     while depth and (bracket := _TO_BRACKET.match(data, at)):
         at, depth = bracket.end(), depth + (len(bracket[1]) if bracket[1] else -1)
     return None if depth else at
+
+
+JSON_LINES = Format(
+    title="JSON",
+    read=_read_lines,
+    options=("text_field", "encoding"),
+    suffixes=("jsonl", "ndjson", "jsonlines"),
+    claims=lambda *file: _layout(*file) == "jsonl",
+    boundary=lambda source, sniffed: LINE_END,
+)
+JSON = Format(
+    title="JSON",
+    read=_read_values,
+    options=JSON_LINES.options,
+    suffixes=("json",),
+    claims=lambda *file: _layout(*file) == "json",
+)

@@ -1,6 +1,6 @@
 """Reads the documents of a CSV or TSV file."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from maskmill.transforms.read.formats import csv_layout
 from maskmill.transforms.read.formats.buffering import parse_chunks
@@ -13,7 +13,7 @@ from maskmill.transforms.read.formats.csv_rows import (
     preview,
     rows_of,
 )
-from maskmill.transforms.read.formats.sniffing import Sniffed
+from maskmill.transforms.read.formats.format import Format, Sniffed
 from maskmill.transforms.read.records import fields
 from maskmill.transforms.read.records.selection import Selection
 from maskmill.transforms.read.streams.decoding import TextChunk, flaw
@@ -22,7 +22,7 @@ from maskmill.transforms.read.streams.input_file import InputFile
 _DELIMITER_NAMES = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars"}
 
 
-def read_table(source: InputFile, chunks: Iterable[TextChunk], sniffed: Sniffed) -> Iterator[list[bytes]]:
+def _read(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
     usual = "\t" if sniffed.format == "tsv" or source.doubt else ","
     table = csv_layout.find_table(sniffed.head_lines(), source.config, usual_delimiter=usual)
     if csv_layout.is_too_wide(sniffed.head, table):
@@ -33,7 +33,9 @@ def read_table(source: InputFile, chunks: Iterable[TextChunk], sniffed: Sniffed)
         raise source.error("has no complete row in its first MiB; check its quotes, or give its --format")
     _note_layout(source, table)
     body = _Body(source, table, sniffed.head)
-    return parse_chunks(source, chunks, body.parse, remedy="look for a quote that is never closed")
+    return parse_chunks(
+        source, sniffed.text(source), body.parse, remedy="look for a quote that is never closed"
+    )
 
 
 def _note_layout(source: InputFile, table: Table) -> None:
@@ -145,3 +147,13 @@ class _Body:
                 raise self._source.error(
                     f"a backslash escapes a quote or a delimiter, as in Spark's files; {advice}", at=line
                 )
+
+
+CSV = Format(
+    title="CSV",
+    read=_read,
+    options=("text_field", "header", "csv_escape", "encoding"),
+    suffixes=("csv",),
+    recognises=lambda head, config: not config.documents and csv_layout.looks_like_table(head, config),
+)
+TSV = Format(title="TSV", read=_read, options=CSV.options, suffixes=("tsv", "tab"))
