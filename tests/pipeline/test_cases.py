@@ -1,18 +1,22 @@
-"""The inputs in ../shared/cases, each through a whole build, and again with the remedy that it advises."""
+"""Inputs that once went wrong, each through a whole build, and again with the remedy that it advises.
+
+Each reading case has an input of our own. Where ../shared/cases is, its inputs and tokenizers are tried too.
+"""
 
 import itertools
 import json
 import shlex
 import zlib
 
+import pyarrow as pa
 import pytest
 
 from support import SHARED, needs_shared
+from support.corpora import COMPRESSORS, as_jsonl, as_parquet, as_rows, as_tar
 from support.decoded import documents_of, library_ids, manifest_of, sequences_of
 from support.toy import toy_definition, write_tokenizer
 
-pytestmark = [needs_shared, pytest.mark.once]
-CASES = SHARED / "cases"
+pytestmark = pytest.mark.once
 
 MILL = "The mill stands by the river. Its wheel turns all day."
 FLOUR = "Flour is sold on Fridays, and the baker comes early."
@@ -21,6 +25,64 @@ ROOF = "A new roof was put on last spring."
 ALL = [MILL, FLOUR, POND, ROOF]
 PAIRS = [f"{MILL}\n\n{FLOUR}", f"{POND}\n\n{ROOF}"]
 
+
+def as_lines(records):
+    return "".join(f"{json.dumps(record)}\n" for record in records)
+
+
+#: The files of each reading case, by name.
+INPUTS = {
+    "csv-headerless-first-row-lost": {"reviews.csv": f"Great flour\n{MILL}\n{POND}\n"},
+    "csv-spark-backslash": {
+        "part-0.csv": f'n,text\n7,"She said \\"grind it\\" and left."\n8,"{FLOUR}"\n'
+        '9,"He wrote \\"flour\\", then stopped."\n'
+    },
+    "csv-title-plus-body": {"pages.csv": as_rows([["title", "body"], ["Mill", MILL], ["Pond", POND]])},
+    "field-dolma-attributes": {
+        "documents/0.json.gz": COMPRESSORS["gz"](as_jsonl(ALL)),
+        "attributes/0.json": as_lines({"id": f"page-{n}", "quality": [[0, 9, 0.5]]} for n in range(4)),
+    },
+    "field-late-column-takes-title": {
+        "papers.jsonl": as_lines(
+            {"title": f"Paper {n}", "abstract": POND if n > 110 else None} for n in range(115)
+        )
+    },
+    "field-parquet-list-takes-title": {
+        "pages.parquet": as_parquet(
+            pa.table({"title": ["Mill", "Pond"], "paragraphs": [[MILL, FLOUR] * 50, [POND, ROOF] * 50]})
+        )
+    },
+    "folder-delta-log": {
+        "part-0.parquet": as_parquet(ALL),
+        "_delta_log/0.json": '{"add": {"path": "part-0"}}',
+    },
+    "folder-side-files": {
+        "corpus.jsonl": as_jsonl(ALL),
+        "fetch.sh": "#!/bin/sh\ncurl -O $1\n",
+        "fetch.log": "4 records saved\n",
+        "info.json": '{"title": "about mills"}',
+    },
+    "hadoop-deflate": {"part-00000.deflate": zlib.compress("\n".join(ALL).encode())},
+    "json-list-of-paragraphs": {"pages.jsonl": as_jsonl([[MILL, FLOUR], [POND, ROOF]])},
+    "json-pandas-default": {"a.json": json.dumps({"text": dict(enumerate(ALL))})},
+    "json-wrapped-records": {
+        "set.json": json.dumps({"name": "mills", "data": [{"text": f"{MILL} {n}"} for n in range(200)]})
+    },
+    "markup-html-after-comment": {"page.html": f"<!-- a copy -->\n<html><body>{ROOF}</body></html>\n"},
+    "tar-openwebtext": {
+        "part.xz": COMPRESSORS["xz"](as_tar({f"{n}.txt": text for n, text in enumerate(ALL)}))
+    },
+    "tsv-headerless-label-refused": {"labels.tsv": f"good\tGreat flour\nbad\t{MILL}\ngood\t{FLOUR}\n"},
+    "txt-chinese-taken-for-csv": {
+        "reviews.txt": "这个磨坊很好,面粉也便宜\n送货太慢了,不会再买\n味道不错,推荐\n"
+    },
+    "txt-endoftext": {"tales.txt": f"{MILL}\n{FLOUR}<|endoftext|>{POND}\n\n{ROOF}\n"},
+    "txt-leipzig-numbers": {"sentences.txt": "".join(f"{n}\t{text}\n" for n, text in enumerate(ALL, 1))},
+    "wikitext-false-title": {
+        "wiki.raw": f" = Mill = \n \n {MILL} \n Note : W \n = Wins ; L = \n Losses \n \n = = Use = = \n \n"
+        f" {FLOUR} \n \n = Pond = \n \n {POND} \n"
+    },
+}
 REFUSALS = {
     "csv-spark-backslash": "pass --csv-escape backslash",
     "csv-title-plus-body": "choose one of 'title', 'body' with --text-field",
@@ -82,15 +144,30 @@ def out(tmp_path):
     return tmp_path / "out"
 
 
+@pytest.fixture(scope="module", params=["own", pytest.param("shared", marks=needs_shared)])
+def cases(request, tmp_path_factory):
+    """A folder with `CASE/input`."""
+    if request.param == "shared":
+        return SHARED / "cases"
+    folder = tmp_path_factory.mktemp("cases")
+    for case, files in INPUTS.items():
+        for name, content in files.items():
+            (path := folder / case / "input" / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder
+
+
 @pytest.fixture
-def build(run, tmp_path, out):
+def build(run, cases, tmp_path, out):
     """Takes a case's name and options. A case without a tokenizer gets one that loses no byte."""
 
     def build(line, inputs=None):
         case, *options = shlex.split(line)
-        own = CASES / case / "tok"
+        if not (cases / case).exists():
+            pytest.skip("tests/transforms/tokenize has tokenizers of our own for this")
+        own = cases / case / "tok"
         tokenizer = own if own.exists() else write_tokenizer(tmp_path, "bpe")
-        inputs = inputs or CASES / case / "input"
+        inputs = inputs or cases / case / "input"
         return run("build", inputs, "--tokenizer", tokenizer, "--output", out, "--workers", 1, *options)
 
     return build
@@ -105,9 +182,10 @@ def assert_stored(out, documents):
     assert sorted(documents_of(out).values()) == sorted(library_ids(toy_definition("bpe"), documents))
 
 
-def test_every_case_is_covered():
+def test_every_case_is_covered(cases):
     covered = {line.split()[0] for line in itertools.chain(REFUSALS, WARNINGS, DOCUMENTS, TOKENS)}
-    assert covered == {path.name for path in CASES.iterdir() if path.is_dir()}
+    assert {case for case in covered if not case.startswith("tok-")} == set(INPUTS)
+    assert covered >= {path.name for path in cases.iterdir() if path.is_dir()}
 
 
 @pytest.mark.parametrize("case", REFUSALS)
@@ -143,25 +221,25 @@ def test_tokens(build, out, line):
 @pytest.mark.parametrize(
     ("case", "part"), [("field-dolma-attributes", "documents"), ("folder-delta-log", "**/*.parquet")]
 )
-def test_naming_the_corpus_within_a_refused_folder_works(build, out, case, part):
-    assert build(case, CASES / case / "input" / part).status == 0
+def test_naming_the_corpus_within_a_refused_folder_works(build, cases, out, case, part):
+    assert build(case, cases / case / "input" / part).status == 0
     assert_stored(out, ALL)
 
 
-def test_markup_can_be_kept(build, out):
+def test_markup_can_be_kept(build, cases, out):
     assert warnings_of(build("markup-html-after-comment --format text --documents file")) == []
-    assert_stored(out, [(CASES / "markup-html-after-comment/input/page.html").read_text().strip()])
+    assert_stored(out, [(cases / "markup-html-after-comment/input/page.html").read_text().strip()])
 
 
-def test_hadoops_output_is_read_once_it_is_decompressed(build, out, tmp_path):
-    text = zlib.decompress((CASES / "hadoop-deflate/input/part-00000.deflate").read_bytes())
+def test_hadoops_output_is_read_once_it_is_decompressed(build, cases, out, tmp_path):
+    text = zlib.decompress((cases / "hadoop-deflate/input/part-00000.deflate").read_bytes())
     (tmp_path / "part-00000").write_bytes(text)
     assert warnings_of(build("hadoop-deflate", tmp_path / "part-00000")) == []
     assert_stored(out, ALL)
 
 
-def test_pandas_layout_is_read_once_it_is_saved_as_advised(build, out, tmp_path):
-    frame = pytest.importorskip("pandas").read_json(CASES / "json-pandas-default/input/a.json")
+def test_pandas_layout_is_read_once_it_is_saved_as_advised(build, cases, out, tmp_path):
+    frame = pytest.importorskip("pandas").read_json(cases / "json-pandas-default/input/a.json")
     frame.to_json(tmp_path / "a.json", orient="records", lines=True)
     assert warnings_of(build("json-pandas-default", tmp_path / "a.json")) == []
     assert_stored(out, ALL)
