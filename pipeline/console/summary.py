@@ -76,6 +76,9 @@ def summary_lines(manifest: Manifest) -> list[str]:
     for split in SPLITS:
         if shards_of(manifest, split):
             entries += _split_entries(manifest, split)
+    if compared := Counter(manifest.counts.get("compared", {})):
+        sample = f"{counted(compared['passages'], 'passage')} ({human_bytes(compared['bytes'])})"
+        entries.append(("compared", f"{sample} with the tokenizers library: the same ids"))
     entries.append(("fingerprint", manifest.fingerprint))
     entries += [("note", note) for note in notes_of(manifest)]
     entries += [("WARNING", warning) for warning in manifest.warnings]

@@ -60,7 +60,9 @@ class Stored:
 
 def tokenize_sample(texts: list[SampledText], tokenizer: Tokenizer, config: Config) -> Tokenized:
     started = time.process_time()
-    encoder = Encoder(tokenizer)  # the worker shares its tables for as long as it lives
+    encoder = Encoder(
+        tokenizer, fast_path=config.fast_path
+    )  # the worker shares its tables for as long as it lives
     encoder.warm_up()
     worker = DocumentTokenizer(tokenizer, config)
     loading_seconds = time.process_time() - started

@@ -29,6 +29,7 @@ class Documents:
     _plain: bool
     _tally: Tally
     _ends_task: str | None = None  # names the task, in its last batch
+    _origin: tuple[FileSlice, Config] | None = None  # how to read them again, to find a document's place
 
     @property
     def texts(self) -> list[str]:
@@ -73,7 +74,7 @@ def _read(task: _Task, config: Config, monitor: Monitor) -> Iterator[Documents]:
     with monitor.reporting_errors():
         for file_slice in task.slices:
             for texts in read_slice(file_slice, config, tally):
-                yield Documents(texts.documents, texts.plain, Tally())
+                yield Documents(texts.documents, texts.plain, Tally(), _origin=(file_slice, config))
                 monitor.advance(texts.stored_bytes)
     count(tally)
     yield Documents([], False, tally, task.name)

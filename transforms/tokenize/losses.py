@@ -26,8 +26,8 @@ _SPLIT = "split_tokens."
 
 
 class LossCounter:
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, tokenizer: Tokenizer, *, fast_path: bool = True) -> None:
+        self._tokenizer, self._fast_path = tokenizer, fast_path
         self._risky_bytes = tokenizer.risky_bytes
         self._marking_encoder: Encoder | None = None
         tokens = sorted((token.encode() for token in tokenizer.split_tokens if token), key=len, reverse=True)
@@ -51,7 +51,9 @@ class LossCounter:
         if self._risky_bytes and (
             risky := [text for text in documents if len(text.translate(None, self._risky_bytes)) < len(text)]
         ):
-            self._marking_encoder = self._marking_encoder or _marking_encoder(self._tokenizer)
+            self._marking_encoder = self._marking_encoder or Encoder(
+                _marking(self._tokenizer), fast_path=self._fast_path
+            )
             ids, _ = self._marking_encoder.encode(risky, Tally())
             tally.counts[_DROPPED] += int(np.count_nonzero(ids == self._tokenizer.vocabulary.special_ids.pad))
 
@@ -84,10 +86,10 @@ def loss_warnings(counts: Counter[str], tokenizer: Tokenizer) -> list[str]:
     return warnings
 
 
-def _marking_encoder(tokenizer: Tokenizer) -> Encoder:
+def _marking(tokenizer: Tokenizer) -> Tokenizer:
     """Gives the pad token, which text never gives, for each character that the real tokenizer drops."""
     definition = json.loads(tokenizer.definition)
     ids = token_ids(definition)
     pad = next(token for token, i in ids.items() if i == tokenizer.vocabulary.special_ids.pad)
     definition["model"] |= {"vocab": ids, "merges": [], "unk_token": pad, "fuse_unk": False}
-    return Encoder(dataclasses.replace(tokenizer, definition=json.dumps(definition).encode()))
+    return dataclasses.replace(tokenizer, definition=json.dumps(definition).encode())

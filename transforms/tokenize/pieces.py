@@ -62,10 +62,10 @@ class DocumentTokenizer:
 
     def __init__(self, tokenizer: Tokenizer, config: Config, exclusions: Exclusions | None = None) -> None:
         self._config, self._exclusions = config, exclusions or load_exclusions(config)
-        self._losses = LossCounter(tokenizer)
+        self._losses = LossCounter(tokenizer, fast_path=config.fast_path)
         self._vocabulary = tokenizer.vocabulary
         self._word_flags = np.frombuffer(bytearray(tokenizer.vocabulary.word_flags), np.uint8)
-        self._encoder = Encoder(tokenizer)
+        self._encoder = Encoder(tokenizer, fast_path=config.fast_path)
 
     def tokenize(self, documents: list[bytes], *, plain: bool) -> tuple[pa.RecordBatch, Census]:
         """Takes normalised UTF-8 texts. `plain` says that they come from a plain text file."""

@@ -1,5 +1,6 @@
 """`Tokenize`: documents to blocks of token ids."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -8,15 +9,16 @@ import apache_beam as beam
 import pyarrow as pa
 
 from maskmill.schemas.config import Config, keyword_errors
-from maskmill.schemas.errors import DataError
+from maskmill.schemas.errors import DataError, MaskmillError
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.read import normalise
+from maskmill.transforms.read import FileSlice, normalise, read_with_places
 from maskmill.transforms.read.transform import Documents
 from maskmill.transforms.runtime.context import Context, Parcel, context_of
 from maskmill.transforms.runtime.elements import ConfiguredTransform, LazyCoder, count
 from maskmill.transforms.tokenize.batching import DocumentBatcher
 from maskmill.transforms.tokenize.blocks import BlockMerger
 from maskmill.transforms.tokenize.census import Census, sum_censuses
+from maskmill.transforms.tokenize.encoding.comparison import DifferentIds
 from maskmill.transforms.tokenize.encoding.library import use_one_thread
 from maskmill.transforms.tokenize.filters import Exclusions, load_exclusions
 from maskmill.transforms.tokenize.pieces import DocumentTokenizer
@@ -71,12 +73,17 @@ class _TokenizeFn(beam.DoFn):  # type: ignore[misc]
         self._batcher, self._merger = DocumentBatcher(), BlockMerger()
         self._census = Census()
         self._cleaning = Tally()
+        self._origins: list[
+            tuple[FileSlice, Config]
+        ] = []  # of the documents in the batcher, and earlier ones
 
     def process(self, element: Any) -> Iterator[TokenBlock]:
         ended_task = None
         if isinstance(element, Documents):
             documents, plain, ended_task = element._utf8, element._plain, element._ends_task
             self._census.tally.add(element._tally)
+            if element._origin and element._origin not in self._origins[-1:]:
+                self._origins.append(element._origin)
         elif element is None or isinstance(element, str):
             document = normalise(element, self._cleaning)
             documents, plain = [document] if document else [], False
@@ -87,6 +94,7 @@ class _TokenizeFn(beam.DoFn):  # type: ignore[misc]
         self._tokenize(self._batcher.add(documents, plain=plain))
         if ended_task:  # a block holds the text of one task only, so that a rerun can keep it
             self._tokenize(self._batcher.finish())
+            self._origins.clear()
         if ended_task or self._merger.is_full:
             yield self._take_block(ended_task)
 
@@ -104,7 +112,12 @@ class _TokenizeFn(beam.DoFn):  # type: ignore[misc]
         for documents, plain in batches:
             with self._monitor.reporting_errors():
                 self._loaded = self._loaded or DocumentTokenizer(*self._arguments.open())
-                block, census = self._loaded.tokenize(documents, plain=plain)
+                try:
+                    block, census = self._loaded.tokenize(documents, plain=plain)
+                except DifferentIds as error:
+                    # A sentence may have gained a space.
+                    document = min((d for d in documents if error.text.strip() in d), key=len)
+                    raise MaskmillError(f"{_place_of(document, self._origins)}: {error.message}") from None
                 count(census.tally)
                 self._merger.add(block)
                 self._census = sum_censuses([self._census, census])
@@ -112,3 +125,14 @@ class _TokenizeFn(beam.DoFn):  # type: ignore[misc]
     def _take_block(self, ended_task: str | None) -> TokenBlock:
         census, self._census = self._census, Census()
         return TokenBlock(self._merger.finish(), census, self._config, ended_task)
+
+
+def _place_of(document: bytes, origins: list[tuple[FileSlice, Config]]) -> str:
+    """Documents travel without their places, so this reads their files again."""
+    for origin in reversed(origins):
+        with contextlib.suppress(DataError):
+            for documents, place_of in read_with_places(*origin):
+                if document in documents:
+                    file, line, member = place_of(documents.index(document))
+                    return ", ".join(filter(None, [file, member, f"the document at line or row {line}"]))
+    return f"the document that starts with {document[:100].decode(errors='ignore')!r}"

@@ -4,20 +4,22 @@ import json
 import string
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence, Sized
 
 import numpy as np
+import xxhash
 
 from maskmill.schemas.shards import token_dtype
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.numeric.arrays import Int64s, Tokens, bounds_of, sum_within
+from maskmill.transforms.numeric.arrays import Int64s, Tokens, UInt64s, bounds_of, count_within, sum_within
 from maskmill.transforms.tokenize.encoding.cache import WordCache
+from maskmill.transforms.tokenize.encoding.comparison import Comparison
 from maskmill.transforms.tokenize.encoding.cuts import cut_characters, cut_into_words, find_cuts
 from maskmill.transforms.tokenize.encoding.joined import IdLists, JoinedTexts
 from maskmill.transforms.tokenize.encoding.library import Library, hide_special_tokens
 from maskmill.transforms.tokenize.encoding.lines import stripped_lines
 from maskmill.transforms.tokenize.encoding.native import native_encoder
-from maskmill.transforms.tokenize.tokenizer.definition import Definition, is_byte_level
+from maskmill.transforms.tokenize.tokenizer.definition import Definition, is_byte_level, model_kind
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
 
 _BYTES_AT_ONCE = 2**22
@@ -29,17 +31,18 @@ SMALL_CORPUS_BYTES = 5 * 2**18
 _PROBE = "It's a\ntest:  of\n\n words, \u0301Éé ΟΔΟΣ да 中 文。\nก 한 1 2\t3 a-b, 4.5) “x” -\n- …".encode()
 
 
-class _Backend:
+class _Shared:
     """The library's tokenizer, our tables and the word cache: all that the Encoders of one tokenizer share."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         definition, vocabulary = json.loads(tokenizer.definition), tokenizer.vocabulary
         hidden, separator = hide_special_tokens(definition, vocabulary)
-        self._library = Library(hidden, separator, vocabulary.special_ids.mask, token_dtype(vocabulary.size))
+        self.library = Library(hidden, separator, vocabulary.special_ids.mask, token_dtype(vocabulary.size))
         self.is_byte_level = is_byte_level(definition)
         self.cuts = cut_characters(definition, vocabulary.special_ids.all)
-        if not _cuts_pass_probe(self._library, self.cuts):
+        if not _cuts_pass_probe(self.library, self.cuts):
             self.cuts = b""
+        self.comparison = Comparison(self.library, model_kind(definition), self.cuts)
         self._cache: WordCache | None = None
         self._definition: Definition | None = hidden if self.cuts else None  # until the cache is started
         self._starting, self._bytes_seen = threading.Lock(), 0
@@ -49,77 +52,85 @@ class _Backend:
         if self._bytes_seen > SMALL_CORPUS_BYTES:
             self.start_cache()
         if self._cache is None:
-            return self._library.encode(texts)
+            return self.library.encode(texts)
         return self._cache.encode(*cut_into_words(texts, self.cuts))
 
     def start_cache(self) -> None:
         with self._starting:
             if self._definition is not None:
-                encode_words = native_encoder(self._definition, self._library) or self._library.encode_words
-                self._cache, self._definition = WordCache(encode_words, self._library.dtype), None
+                encode_words = native_encoder(self._definition, self.library) or self.library.encode_words
+                self._cache, self._definition = WordCache(encode_words, self.library.dtype), None
 
 
-_backends: "weakref.WeakValueDictionary[object, _Backend]" = weakref.WeakValueDictionary()
-_finding_backend = threading.Lock()
+_loaded: "weakref.WeakValueDictionary[object, _Shared]" = weakref.WeakValueDictionary()
+_loading = threading.Lock()
 
 
 class Encoder:
     """All Encoders of one tokenizer in a process share their tables and word cache, which go with the last."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        key = (
-            tokenizer.definition,
-            tokenizer.vocabulary.special_ids.all,
-            tokenizer.vocabulary.special_ids.mask,
-        )
-        with _finding_backend:
-            self._backend = _backends[key] = _backends.get(key) or _Backend(tokenizer)
-        self._dtype = token_dtype(tokenizer.vocabulary.size)
-        self._cuts, self.is_byte_level = self._backend.cuts, self._backend.is_byte_level
-
-    @property
-    def caches_words(self) -> bool:
-        return bool(self._cuts)
+    def __init__(self, tokenizer: Tokenizer, *, fast_path: bool = True) -> None:
+        key = tokenizer.definition, tokenizer.vocabulary.special_ids
+        with _loading:
+            self._shared = _loaded[key] = _loaded.get(key) or _Shared(tokenizer)
+        self.is_byte_level = self._shared.is_byte_level
+        self.caches_words = fast_path and bool(self._shared.cuts)
 
     def warm_up(self) -> None:
         """Builds the tables and loads the kernels now, and not once the corpus has proved large."""
-        self._backend.start_cache()
+        if self.caches_words:
+            self._shared.start_cache()
         self.encode([_PROBE], Tally())
 
     def encode(self, texts: list[bytes], tally: Tally) -> tuple[Tokens, Int64s]:
         """The ids of all texts end to end, and how many each has."""
-        sizes = np.fromiter(map(len, texts), np.int64, len(texts))
-        if sizes.max(initial=0) > STRETCH_BYTES:
-            stretches = [list(self._stretches(text, tally)) for text in texts]
-            ids, lengths = self.encode([stretch for parts in stretches for stretch in parts], tally)
-            return ids, sum_within(lengths, np.array([len(parts) for parts in stretches]))
-        return self._concatenated(self._backend.encode(group) for group in _groups(texts, sizes))
+        return self._encode(texts, _hashes(texts), tally)
 
     def encode_lines(self, texts: list[bytes], tally: Tally) -> tuple[Tokens, Int64s, Int64s]:
         """As `encode`, for each stripped line that isn't blank. Also gives each text's count of such lines.
 
         Lines are sentences that will be joined, so each gets the space that byte-level BPE keeps in a token.
         """
-        sizes = np.fromiter(map(len, texts), np.int64, len(texts))
-        if sizes.max(initial=0) >= STRETCH_BYTES:
+        sizes, hashes = _sizes(texts), _hashes(texts)
+        if not self.caches_words or sizes.max(initial=0) >= STRETCH_BYTES:
             lines = [[s for line in text.split(b"\n") if (s := line.strip())] for text in texts]
             spaced = [b" " * self.is_byte_level + line for own in lines for line in own]
-            return *self.encode(spaced, tally), np.fromiter(map(len, lines), np.int64, len(lines))
-        groups = [stripped_lines(group, adds_space=self.is_byte_level) for group in _groups(texts, sizes)]
-        ids, lengths = self._concatenated(self._backend.encode(group) for group, _ in groups)
-        return ids, lengths, np.concatenate([np.empty(0, np.int64), *(counts for _, counts in groups)])
+            return *self._encode(spaced, _for_parts(hashes, _sizes(lines)), tally), _sizes(lines)
+        groups, all_counts = [], [np.empty(0, np.int64)]
+        for group, own_hashes in _groups(texts, sizes, hashes):
+            joined, counts = stripped_lines(group, adds_space=self.is_byte_level)
+            groups.append((joined, _for_parts(own_hashes, counts)))
+            all_counts.append(counts)
+        return *self._encode_groups(groups, tally), np.concatenate(all_counts)
 
-    def _concatenated(self, groups: Iterable[IdLists]) -> tuple[Tokens, Int64s]:
-        all_ids, all_lengths = [np.empty(0, self._dtype)], [np.empty(0, np.int64)]
-        for ids, bounds in groups:
-            all_ids.append(ids)
-            all_lengths.append(np.diff(bounds))
-        return np.concatenate(all_ids), np.concatenate(all_lengths)
+    def _encode(self, texts: list[bytes], hashes: UInt64s, tally: Tally) -> tuple[Tokens, Int64s]:
+        sizes = _sizes(texts)
+        if sizes.max(initial=0) <= STRETCH_BYTES:
+            return self._encode_groups(_groups(texts, sizes, hashes), tally)
+        stretches = [list(self._stretches(text, tally)) for text in texts]
+        counts = _sizes(stretches)
+        ids, lengths = self._encode(
+            [s for parts in stretches for s in parts], _for_parts(hashes, counts), tally
+        )
+        return ids, sum_within(lengths, counts)
+
+    def _encode_groups(
+        self, groups: Iterable[tuple[JoinedTexts, UInt64s]], tally: Tally
+    ) -> tuple[Tokens, Int64s]:
+        shared = self._shared
+        results = [
+            shared.comparison.encode(shared.encode, texts, hashes, tally)
+            if self.caches_words
+            else shared.library.encode(texts)
+            for texts, hashes in groups
+        ] or [IdLists(np.empty(0, shared.library.dtype), np.zeros(1, np.uint32))]
+        ids = results[0].ids if len(results) == 1 else np.concatenate([ids for ids, _ in results])
+        return ids, np.concatenate([np.diff(bounds) for _, bounds in results], dtype=np.int64)
 
     def _stretches(self, text: bytes, tally: Tally) -> Iterator[bytes]:
         start = 0
         while len(text) - start > STRETCH_BYTES:
-            stop = _last_cut(text, start, self._cuts.translate(None, string.punctuation.encode()))
+            stop = _last_cut(text, start, self._shared.cuts.translate(None, string.punctuation.encode()))
             if stop is None:
                 tally.counts["in.forced_cuts"] += 1
                 stop = _last_cut(text, start, b" ") or character_start(text, start + STRETCH_BYTES)
@@ -134,11 +145,24 @@ def character_start(text: bytes, position: int) -> int:
     return position
 
 
-def _groups(texts: list[bytes], sizes: Int64s) -> Iterator[JoinedTexts]:
+def _sizes(items: Sequence[Sized]) -> Int64s:
+    return np.fromiter(map(len, items), np.int64, len(items))
+
+
+def _hashes(texts: list[bytes]) -> UInt64s:
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts))
+
+
+def _for_parts(hashes: UInt64s, counts: Int64s) -> UInt64s:
+    """A hash for each part of each text. A text that stays whole keeps its own."""
+    return np.repeat(hashes, counts) + count_within(counts).astype(np.uint64)
+
+
+def _groups(texts: list[bytes], sizes: Int64s, hashes: UInt64s) -> Iterator[tuple[JoinedTexts, UInt64s]]:
     bounds, start = bounds_of(sizes), 0
     while start < len(texts):
         stop = int(np.searchsorted(bounds, bounds[start] + _BYTES_AT_ONCE, "right")) - 1
-        yield JoinedTexts.join(texts[start:stop], sizes[start:stop])
+        yield JoinedTexts.join(texts[start:stop], sizes[start:stop]), hashes[start:stop]
         start = stop
 
 

@@ -1,5 +1,6 @@
 """The one place that calls `tokenizers`, whose versions 0.x and 1.x have different interfaces."""
 
+import functools
 import importlib.metadata
 import itertools
 import os
@@ -33,6 +34,7 @@ _BYTES_AT_ONCE = 2**18
 _WORD_BYTES_AT_ONCE = 7000
 
 
+@functools.cache
 def library_version() -> str:
     return importlib.metadata.version("tokenizers")
 
@@ -82,7 +84,7 @@ class Library:
             raise UsageError(
                 f"tokenizers {library_version()} can't load --tokenizer ({error}); {remedy}"
             ) from None
-        if self._encode_batch([separator])[0].tolist() != [separator_id]:
+        if self.encode_each([separator])[0].tolist() != [separator_id]:
             raise UsageError(
                 "--tokenizer lists other ids for its added tokens than `tokenizers` gives them; "
                 "load it with `tokenizers` and save it again"
@@ -93,7 +95,7 @@ class Library:
         encoded: list[Tokens] = []
         for first, end in _groups(texts.bounds[1:], _BYTES_AT_ONCE):
             spans = itertools.pairwise(bounds[first : end + 1])
-            encoded += self._encode_batch([str(utf8[start:stop], "utf-8") for start, stop in spans])
+            encoded += self.encode_each([str(utf8[start:stop], "utf-8") for start, stop in spans])
         lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
         return IdLists(
             np.concatenate([np.empty(0, self.dtype), *encoded]), bounds_of(lengths).astype(np.uint32)
@@ -107,7 +109,7 @@ class Library:
         joined = marked.tobytes().replace(b"\xff", self._separator)
         bounds = words.bounds + len(self._separator) * np.arange(len(words.bounds))
         encoded = [
-            self._encode_batch([joined[bounds[first] : bounds[end]].decode()])[0]
+            self.encode_each([joined[bounds[first] : bounds[end]].decode()])[0]
             for first, end in _groups(bounds[1:], _WORD_BYTES_AT_ONCE)
         ]
         ids = np.concatenate([np.empty(0, self.dtype), *encoded])
@@ -117,7 +119,7 @@ class Library:
             ids[~is_separator], np.append(0, separators - np.arange(len(separators))).astype(np.uint32)
         )
 
-    def _encode_batch(self, texts: list[str]) -> list[Tokens]:
+    def encode_each(self, texts: list[str]) -> list[Tokens]:
         try:
             if self._is_compiled:
                 encodings = self._tokenizer.encode_batch(texts, add_special_tokens=False)
