@@ -13,7 +13,7 @@ from maskmill.pipeline.verify.dataset_reader import DatasetReader
 from maskmill.schemas.config import makes_pairs
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import RECIPE_VERSION, SPLITS, Manifest
-from maskmill.schemas.tally import BadRecord, Tally
+from maskmill.schemas.tally import TOKENIZED_WITH, BadRecord, Tally
 from maskmill.transforms.pack.packed_shard import StoredDataset
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, check_words, describe_vocabulary
 from maskmill.transforms.write.warnings import MASK_WARNINGS
@@ -75,6 +75,8 @@ def _input_tally(dataset: DatasetReader) -> Tally:
         for name, count in named.items()
         if group not in SPLITS or name in _KEPT_COUNTS
     }
+    if manifest.tokenizers_version:
+        counts[TOKENIZED_WITH + manifest.tokenizers_version] = counts["in.documents"]
     lines = dataset.read_path(manifest.bad_records).splitlines() if manifest.bad_records else []
     bad_records = [BadRecord(**json.loads(line)) for line in lines]
     tally = Tally(Counter(counts), bad_records=bad_records, samples=list(enumerate(manifest.samples)))

@@ -8,6 +8,8 @@ from typing import NamedTuple
 #: Skipped records beyond this many are counted but not listed, so that the list fits one Beam element.
 MAX_LISTED_RECORDS = 100_000
 SAMPLES = 2
+#: Followed by a version of `tokenizers`, counts the documents that it tokenized. A worker's may not be the submitter's.
+TOKENIZED_WITH = "tokenized_with."
 _FILES_NAMED_IN_A_NOTE = 5
 _REMARKS = ("notes", "warnings", "findings")
 

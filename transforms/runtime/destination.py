@@ -50,7 +50,11 @@ def name_for(*dependencies: object) -> str:
 
 def recipe_of(options: object, tokenizer: Tokenizer) -> str:
     """Names all that decides a result besides the text."""
-    versions: list[object] = [FORMAT_VERSION, RECIPE_VERSION, importlib.metadata.version("sentencex")]
+    versions: list[object] = [
+        FORMAT_VERSION,
+        RECIPE_VERSION,
+        *map(importlib.metadata.version, ("sentencex", "tokenizers")),
+    ]
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         versions.append(importlib.metadata.version("maskmill"))
     return name_for(options, tokenizer.digest, versions)

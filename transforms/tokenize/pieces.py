@@ -9,7 +9,7 @@ import xxhash
 
 from maskmill.schemas.config import Config, makes_pairs
 from maskmill.schemas.shards import token_dtype
-from maskmill.schemas.tally import SAMPLES
+from maskmill.schemas.tally import SAMPLES, TOKENIZED_WITH
 from maskmill.transforms.numeric.arrays import (
     Bools,
     Int64s,
@@ -30,6 +30,7 @@ from maskmill.transforms.tokenize.blocks import (
 )
 from maskmill.transforms.tokenize.census import RESERVE_DOCUMENTS, Census, choose_reserve
 from maskmill.transforms.tokenize.encoding.encoder import Encoder
+from maskmill.transforms.tokenize.encoding.library import library_version
 from maskmill.transforms.tokenize.filters import Exclusions, has_wanted_length, load_exclusions
 from maskmill.transforms.tokenize.losses import LossCounter
 from maskmill.transforms.tokenize.sentences import piece_texts, split_sentences
@@ -118,7 +119,9 @@ class DocumentTokenizer:
         for split, belongs in (("train", ~in_validation), ("validation", in_validation)):
             census.tokens[split] = int(pieces.lengths[belongs].sum())
             census.pieces[split] = int(np.count_nonzero(belongs))
-        census.digest = int(draw(keys, pieces.lengths * 2 + by_lines).sum())
+        # Another version of the library may give a piece other ids, but as many.
+        versioned = keys ^ purpose_key(0, library_version())
+        census.digest = int(draw(versioned, pieces.lengths * 2 + by_lines).sum())
         if makes_pairs(config):
             census.reserve = choose_reserve([self._openings(block)])
         return block, census
@@ -152,6 +155,7 @@ class DocumentTokenizer:
         self._losses.count(documents, census.tally)
         counts["in.sentences"] += len(pieces.sentence_lengths)
         counts["in.documents"] += len(documents)
+        counts[TOKENIZED_WITH + library_version()] += len(documents)
         counts["in.text_bytes"] += sum(map(len, documents))
         counts["in.tokens"] += len(pieces.tokens)
         if self._vocabulary.special_ids.unk is not None:

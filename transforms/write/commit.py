@@ -23,7 +23,7 @@ from maskmill.schemas.manifest import (
     is_inside_folder,
     stored_files,
 )
-from maskmill.schemas.tally import Tally, sum_tallies
+from maskmill.schemas.tally import TOKENIZED_WITH, Tally, sum_tallies
 from maskmill.transforms.runtime.destination import Destination, name_for
 from maskmill.transforms.tokenize.losses import loss_warnings
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, Vocabulary
@@ -68,6 +68,13 @@ def _commit(
         notes.append(f"the text fills only {made} of the {config.num_shards} shards asked for")
     warnings = [*tokenizer.warnings, *loss_warnings(tally.counts, tokenizer), *tally.warning_lines()]
     warnings += find_warnings(tally.counts, config, vocabulary.frame)
+    counts = _grouped(tally.counts)
+    versions = ", ".join(counts.pop(TOKENIZED_WITH.rstrip("."), ()))
+    if "," in versions:
+        warnings.append(
+            f"the workers had different versions of tokenizers ({versions}), which may give some characters "
+            "different ids; install the same one on all"
+        )
     folder = f"tokenizer-{tokenizer.digest}"
     files = [
         destination.publish_bytes(f"{folder}/tokenizer.json", tokenizer.definition),
@@ -80,11 +87,12 @@ def _commit(
         config=dataclasses.replace(config, packing="best-fit" if packs_rows(config) else "none"),
         vocab_size=vocabulary.size,
         vocabulary_hash=vocabulary.tokens_hash,
+        tokenizers_version=versions or None,
         special_ids=vocabulary.special_ids,
         frame=vocabulary.frame,
         tokenizer=folder,
         bad_records=bad_records.path if bad_records else None,
-        counts=_grouped(tally.counts),
+        counts=counts,
         samples=tuple(text for _, text in tally.samples),
         notes=tuple(dict.fromkeys(notes)),
         warnings=tuple(sorted(set(warnings))),
