@@ -8,10 +8,6 @@ cd "$root"
 light=$root/.venv-light # tokenizers 1.x, no torch
 full=$root/.venv-full   # torch and transformers, which holds tokenizers to 0.23
 
-# Numba doesn't notice when a helper of a cached kernel changes, so each state of the source has its own cache.
-NUMBA_CACHE_DIR=$root/build/kernels-$(find transforms -name "*.py" | sort | xargs cat | cksum | tr -d ' ')
-export NUMBA_CACHE_DIR
-
 prepare "$light" -e '.[test]' 'tokenizers>=1'
 compile_sources "$light"
 if [[ $* == *"-m flink"* ]]; then
