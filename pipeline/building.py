@@ -45,6 +45,7 @@ def build(
     *,
     workers: int | None = None,
     overwrite: bool = False,
+    temp_dir: Location | None = None,
     beam_options: None = None,
 ) -> Manifest: ...
 @overload
@@ -55,6 +56,7 @@ def build(
     *,
     workers: int | None = None,
     overwrite: bool = False,
+    temp_dir: Location | None = None,
     beam_options: "BeamOptions | None",
 ) -> Manifest | None: ...
 def build(
@@ -64,24 +66,27 @@ def build(
     *,
     workers: int | None = None,
     overwrite: bool = False,
+    temp_dir: Location | None = None,
     beam_options: "BeamOptions | None" = None,
 ) -> Manifest | None:
     """Builds a dataset in `output` from files, folders and globs, and returns its manifest.
 
     `inputs` can also be a pandas DataFrame, an Arrow table, a `datasets.Dataset` or an iterator of strings.
-    `workers` is the number of local threads: all usable cores by default. `beam_options` are Beam's
-    command-line arguments, such as `["--runner=FlinkRunner"]`, or its `PipelineOptions`. After a dry run,
-    None is returned. The same call resumes an interrupted build. Failures are `MaskmillError`s.
+    `workers` is the number of local workers, by default as many as the cores and the memory allow. `temp_dir` is
+    where a local build keeps its shuffle. `beam_options` are Beam's command-line arguments, such as
+    `["--runner=FlinkRunner"]`, or its `PipelineOptions`. After a dry run, None is returned. The same call resumes
+    an interrupted build. Failures are `MaskmillError`s.
     """
     folder = os.fspath(output)
     with keyword_errors(), explained(folder), contextlib.ExitStack() as stack:
         check_call(folder, workers)
+        scratch = checked_temp_dir(temp_dir)
         if is_in_memory(inputs):
-            temporary = stack.enter_context(tempfile.TemporaryDirectory(prefix="maskmill-"))
+            temporary = stack.enter_context(tempfile.TemporaryDirectory(prefix="maskmill-", dir=scratch))
             inputs = write_as_arrow(inputs, config, temporary)
         listed = input_list(inputs)
         locations = [*listed, folder, *filter(None, [config.exclude_overlap])]
-        with Job(folder, overwrite, workers, beam_options, locations) as job:
+        with Job(folder, overwrite, workers, beam_options, locations, scratch) as job:
             _add_graph(job, listed, folder, config)
     return job.manifest
 
@@ -93,7 +98,7 @@ def _add_graph(job: Job, inputs: list[str], output: str, config: Config) -> None
     workload = plan_workload(inputs, config, exclude=storage.absolute(output), workers=workers)
     tokenizer = load_tokenizer(config)
     exclusions = load_exclusions(config)
-    if job.open(config, tokenizer, (workload.tasks, exclusions.digest)):
+    if job.open(config, tokenizer, (workload.tasks, exclusions.digest), text_bytes=workload.text_bytes):
         options = [own_options(step, config) for step in ("ReadDocuments", "Tokenize")]
         workload = dataclasses.replace(workload, recipe=recipe_of((options, exclusions.digest), tokenizer))
         job.context.prepare(exclusions, _resumed(job, workload) if job.is_local else workload)
@@ -109,6 +114,15 @@ def _resumed(job: Job, workload: Workload) -> Workload:
     tasks = [task for task in workload.tasks if workload.name_of(task) not in finished]
     job.context.monitor.start("Tokenizing", sum(map(stored_bytes, tasks)), "B")
     return dataclasses.replace(workload, tasks=tasks)
+
+
+def checked_temp_dir(temp_dir: Location | None) -> str | None:
+    folder = None if temp_dir is None else storage.absolute(temp_dir)
+    if folder and not (temp_dir and os.path.isdir(folder)):
+        raise UsageError(
+            f"--temp-dir {os.fspath(temp_dir or '')!r} is not a local folder; give one that exists"
+        )
+    return folder
 
 
 def check_call(output: str, workers: int | None) -> None:

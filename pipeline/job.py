@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from maskmill.pipeline import workspace
 from maskmill.pipeline.runners.beam_import import import_beam
+from maskmill.pipeline.runners.process_state import process_state_kept
+from maskmill.pipeline.runners.resources import usable_cores
+from maskmill.pipeline.runners.workers import choose_workers
 from maskmill.schemas import storage
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import MaskmillError
@@ -31,29 +34,35 @@ class Job:
         workers: int | None,
         options: "BeamOptions | None",
         locations: Sequence[str],
+        temp_dir: str | None = None,
     ) -> None:
         import_beam()
         from maskmill.pipeline.runners import beam_options, local
 
         options = [] if options is None else options
         beam_options.check_beam_options(options)
-        self._folder, self._overwrite = storage.absolute(output), overwrite
-        self._will_run = not any(map(beam_options.given_options(options).get, _NOT_RUN))
+        self._folder, self._overwrite, self._temp_dir = storage.absolute(output), overwrite, temp_dir
+        self._given = beam_options.given_options(options)
+        self._workers = workers or max(0, self._given.get("direct_num_workers", 0))
+        self._will_run = not any(map(self._given.get, _NOT_RUN))
         self.is_local = beam_options.is_local(options)
         self.manifest: Manifest | None = None
         if self.is_local:
-            self._runner = local.local_pipeline(options, workers, workspace.temporary_folder(self._folder))
+            self._runner = local.local_pipeline(options)
         else:
             from maskmill.pipeline.runners.clusters import cluster_pipeline
 
             self._runner = cluster_pipeline(options, locations=locations)
-        self._held = contextlib.ExitStack()
 
     def __enter__(self) -> "Job":
         from maskmill.transforms.runtime.context import context_of
 
-        self.pipeline = self._runner.__enter__()
+        with contextlib.ExitStack() as held:
+            held.enter_context(process_state_kept())
+            self.pipeline = self._runner.__enter__()
+            self._held = held.pop_all()
         self.context = context_of(self.pipeline)
+        self.context.local_workers = self._workers or usable_cores()
         return self
 
     def __exit__(self, *error: Any) -> None:
@@ -69,7 +78,7 @@ class Job:
                     )
                 self.manifest = read_manifest(self._folder)
 
-    def open(self, config: Config, tokenizer: Tokenizer, inputs: object) -> bool:
+    def open(self, config: Config, tokenizer: Tokenizer, inputs: object, *, text_bytes: float) -> bool:
         """Takes the output folder. False if an interrupted run of the same job has already written the dataset."""
         recipe = recipe_of(config, tokenizer)
         self.destination = Destination(
@@ -77,9 +86,21 @@ class Job:
         )
         self.context.prepare(tokenizer, self.destination)
         if self._will_run:
-            self.manifest = self._held.enter_context(workspace.opened(self.destination))
+            remarks = self._choose_workers(config, tokenizer, text_bytes) if self.is_local else []
+            self.manifest = self._held.enter_context(workspace.opened(self.destination, remarks))
         if self.is_local and not self.manifest:
-            self.context.runs_folder = self._held.enter_context(workspace.local_folders(self.destination))
-            self.context.local_folder = workspace.temporary_folder(self._folder)
-            self.context.monitor = Monitor.in_folder(self.context.local_folder)
+            folders = self._held.enter_context(workspace.local_folders(self.destination, self._temp_dir))
+            self.context.local_folder, self.context.runs_folder = folders
+            self.context.monitor = Monitor.in_folder(folders[0])
         return self.manifest is None
+
+    def _choose_workers(self, config: Config, tokenizer: Tokenizer, text_bytes: float) -> list[str]:
+        """Returns what to tell the user."""
+        mode = self._given.get("direct_running_mode")
+        workers = choose_workers(text_bytes, config, tokenizer, count=self._workers, mode=mode)
+        self.context.prepare(workers)
+        self.context.local_workers = workers.count
+        remarks = [f"Using {workers}, {workers.reason}."]
+        if unused := [name for name in self._given if name != "runner" and not name.startswith("direct_")]:
+            remarks.append(f"A local build has no use for --{', --'.join(sorted(unused))}; see --runner.")
+        return remarks

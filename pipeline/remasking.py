@@ -49,7 +49,9 @@ def remask(
 
         tokenizer = _stored_tokenizer(dataset)
         check_words(tokenizer.vocabulary, config)
-        if job.open(config, tokenizer, manifest.fingerprint):
+        if job.open(
+            config, tokenizer, manifest.fingerprint, text_bytes=2 * sum(s.tokens for s in manifest.shards)
+        ):
             job.context.monitor.start("Writing", sum(shard.tokens for shard in manifest.shards), " tokens")
             stored = StoredDataset(source, manifest.config, tokenizer.vocabulary, _input_tally(dataset))
             remask_graph(job.pipeline, stored, manifest.shards, output, config)

@@ -17,7 +17,7 @@ from maskmill.transforms.write.commit import delete_unlisted, finish_interrupted
 
 
 @contextlib.contextmanager
-def opened(destination: Destination) -> Iterator[Manifest | None]:
+def opened(destination: Destination, remarks: Iterable[str]) -> Iterator[Manifest | None]:
     """Holds the folder. Yields the dataset if an interrupted run of this job had already committed it."""
     is_new = not storage.is_remote(destination.folder) and not os.path.isdir(destination.folder)
     if is_new:
@@ -34,6 +34,8 @@ def opened(destination: Destination) -> Iterator[Manifest | None]:
         if not storage.is_remote(destination.folder):
             storage.delete_if_empty(destination.work())
         destination.check_is_free()
+        for remark in remarks:  # only now, so that a refusal stays one line
+            say(remark)
         _begin(destination)
         try:
             yield None
@@ -47,28 +49,37 @@ def has_committed(destination: Destination) -> bool:
     return destination.load("job") is None
 
 
-def temporary_folder(output: str) -> str:
-    """Named after the output, so that a rerun finds what a killed build left."""
-    return os.path.join(tempfile.gettempdir(), f"maskmill-{name_for(os.getuid(), output)}", "temporary")
+@contextlib.contextmanager
+def local_folders(destination: Destination, temp_dir: str | None) -> Iterator[tuple[str, str]]:
+    """Yields a temporary folder, and the one for the shuffle's runs, which outlives a failed build."""
+    with contextlib.ExitStack() as stack:
+        own = stack.enter_context(_private_folder(tempfile.gettempdir(), destination))
+        temporary, runs = os.path.join(own, "temporary"), destination.work("runs")
+        if temp_dir or storage.is_remote(destination.folder):
+            storage.delete_folder(runs)  # of an earlier run without --temp-dir
+            runs = os.path.join(
+                stack.enter_context(_private_folder(temp_dir, destination)) if temp_dir else own, "runs"
+            )
+        shutil.rmtree(temporary, ignore_errors=True)
+        stack.callback(shutil.rmtree, temporary, ignore_errors=True)
+        for folder in (temporary, runs):
+            os.makedirs(folder, exist_ok=True)
+        yield temporary, runs
+        shutil.rmtree(runs, ignore_errors=True)
 
 
 @contextlib.contextmanager
-def local_folders(destination: Destination) -> Iterator[str]:
-    """Makes the temporary folder, and yields the one for the shuffle's runs, which outlives a failed build."""
-    temporary = temporary_folder(destination.folder)
-    own = os.path.dirname(temporary)
-    runs = os.path.join(own, "runs") if storage.is_remote(destination.folder) else destination.work("runs")
+def _private_folder(parent: str, destination: Destination) -> Iterator[str]:
+    """Named after the output, so that a rerun finds what a killed build left."""
+    own = os.path.join(parent, f"maskmill-{name_for(os.getuid(), destination.folder)}")
     os.makedirs(own, mode=0o700, exist_ok=True)
     if os.lstat(own).st_uid != os.getuid():
-        raise MaskmillError(f"{own} belongs to another user; set TMPDIR to a folder of your own")
-    shutil.rmtree(temporary, ignore_errors=True)
+        raise MaskmillError(
+            f"{own} belongs to another user; set TMPDIR and --temp-dir to folders of your own"
+        )
     try:
-        for folder in (temporary, runs):
-            os.makedirs(folder, exist_ok=True)
-        yield runs
-        shutil.rmtree(runs, ignore_errors=True)
+        yield own
     finally:
-        shutil.rmtree(temporary, ignore_errors=True)
         with contextlib.suppress(OSError):
             storage.delete_if_empty(own)
 
@@ -77,7 +88,7 @@ def finished_tasks(destination: Destination, folder: str, names: Iterable[str]) 
     """The tasks of an earlier run that are still of use, by name. All other runs in the folder are deleted."""
     recorded = {os.path.basename(entry.location) for entry in storage.list_files(destination.work("tasks"))}
     spills = {name: destination.load(f"tasks/{name}", Spill) for name in recorded.intersection(names)}
-    kept = {name: spill for name, spill in spills.items() if spill and spill.is_intact()}
+    kept = {name: spill for name, spill in spills.items() if spill and spill.is_intact_in(folder)}
     wanted = {path for spill in kept.values() for path in spill.runs}
     for name in os.listdir(folder):
         if (path := os.path.join(folder, name)) not in wanted:
@@ -98,7 +109,7 @@ def _begin(destination: Destination) -> None:
 
 
 def _leave_no_trace_without_work(destination: Destination, is_new: bool) -> None:
-    if not any(storage.list_files(destination.work(name)) for name in ("runs", "claims")):
+    if not any(storage.list_files(destination.work(name)) for name in ("runs", "tasks", "claims")):
         storage.delete_folder(destination.work())
         if is_new:
             os.rmdir(destination.folder)

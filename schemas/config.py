@@ -72,7 +72,7 @@ def flag(option: str) -> str:
 @contextlib.contextmanager
 def keyword_errors() -> Iterator[None]:
     """For calls from Python: errors name keywords where they would name command-line flags."""
-    keywords = {*Config.__dataclass_fields__, "output", "overwrite", "workers"}
+    keywords = {*Config.__dataclass_fields__, "output", "overwrite", "workers", "temp_dir"}
     with spelled_as(keywords, {"auto", *(word for words in CHOICES.values() for word in words)}):
         yield
 

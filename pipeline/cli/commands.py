@@ -5,13 +5,23 @@ import difflib
 import gc
 import json
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from maskmill.pipeline.cli.dataset_commands import add_dataset_commands
-from maskmill.pipeline.cli.options import add_build_options, add_config_options, add_run_options, build_call
+from maskmill.pipeline.cli.options import (
+    TRUTH,
+    UNCLEAR_TRUTH,
+    add_build_options,
+    add_config_options,
+    add_run_options,
+    build_call,
+    switch,
+    truth,
+)
 from maskmill.pipeline.console.escaping import printable
 from maskmill.pipeline.console.progress import say
 from maskmill.pipeline.console.summary import entry_line, summary_json, summary_lines
@@ -20,7 +30,14 @@ from maskmill.schemas.config import MASKING_OPTIONS
 from maskmill.schemas.errors import MaskmillError, UsageError
 from maskmill.schemas.manifest import Manifest
 
-_INTERRUPTED = 130
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which a scheduler sends at a job's time limit, ends a command as Ctrl-C does."""
+
+
+def _terminate(*_: object) -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a second one must not cut the clean-up short
+    raise _Terminated
 
 
 class _Parser(argparse.ArgumentParser):
@@ -50,10 +67,11 @@ def _main(words: list[str], *, owns_process: bool) -> int:
     except MaskmillError as error:
         say(f"maskmill: error: {error.message}")
         return error.exit_status
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         resumes = "; the same command resumes it" if words[:1] in (["build"], ["remask"]) else ""
-        say(f"maskmill: interrupted{resumes}")
-        return _INTERRUPTED
+        is_terminated = isinstance(stop, _Terminated)
+        say(f"maskmill: {'terminated' if is_terminated else 'interrupted'}{resumes}")
+        return 128 + (signal.SIGTERM if is_terminated else signal.SIGINT)
     except BrokenPipeError:  # as after `| head`
         return 1
     except (
@@ -73,6 +91,7 @@ def run() -> NoReturn:
         if getattr(sys, name) is None:  # closed: the next file to be opened would take its place
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
             setattr(sys, name, open(descriptor, "w"))  # noqa: SIM115
+    signal.signal(signal.SIGTERM, _terminate)
     status = _main(sys.argv[1:], owns_process=True)
     for stream in (sys.stdout, sys.stderr):
         try:
@@ -98,7 +117,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
             argument_default=argparse.SUPPRESS,
         )
         command.set_defaults(run=run)
-        command.add_argument("--json", action="store_true", default=False, help="print the result as JSON")
+        command.add_argument("--json", default=False, **switch("print the result as JSON"))
         return command
 
     build = add("build", _build, "turn text into a dataset")
@@ -119,7 +138,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     if not argv or argv[0] not in commands:
         return parser.parse_args(argv)
     command = commands[argv[0]]
-    ours, others = _sort_arguments(argv[1:], list(command._option_string_actions))
+    ours, others = _sort_arguments(argv[1:], command._option_string_actions)
     arguments = command.parse_intermixed_args(ours)
     if others:
         _check_other_options(
@@ -131,7 +150,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     return arguments
 
 
-def _sort_arguments(argv: list[str], flags: list[str]) -> tuple[list[str], list[str]]:
+def _sort_arguments(argv: list[str], flags: dict[str, argparse.Action]) -> tuple[list[str], list[str]]:
     """Ours, which may be spelled with dashes or underscores, and the others with their values."""
     spellings = {flag.replace("_", "-"): flag for flag in flags}
     ours: list[str] = []
@@ -144,7 +163,10 @@ def _sort_arguments(argv: list[str], flags: list[str]) -> tuple[list[str], list[
         if ours[-1:] == ["--document-separator"]:  # its value may look like an option, as --- does
             ours[-1] += f"={argument}"
         elif name.replace("_", "-") in spellings:
-            ours.append(spellings[name.replace("_", "-")] + equals + value)
+            flag, following = spellings[name.replace("_", "-")], "".join(argv[place + 1 : place + 2]).lower()
+            if flags[flag].type is truth and not equals and following not in (*TRUTH, *UNCLEAR_TRUTH):
+                equals = "=true"  # or it would take the next input for its value
+            ours.append(flag + equals + value)
             may_take_value = False
         elif argument.startswith("--") or may_take_value:
             others.append(argument)
@@ -186,6 +208,7 @@ def _build(arguments: argparse.Namespace) -> int:
         call.config,
         workers=call.workers,
         overwrite=call.overwrite,
+        temp_dir=call.temp_dir,
         beam_options=arguments.beam_options,
     )
     return _show(manifest, output, time.monotonic() - started, arguments.json, call.preset_note)

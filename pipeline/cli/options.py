@@ -17,15 +17,15 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-class _Switch(argparse.Action):
-    """A flag with an optional true or false. Any other word after it is an input: `--do-lower-case corpus`."""
+#: What may follow a yes-or-no flag. Any other word after it is an input: `--dedup corpus`.
+TRUTH = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+UNCLEAR_TRUTH = ("yes", "no", "y", "n", "on", "off")  # could be meant as a value or as a folder
 
-    def __call__(self, parser: Any, namespace: Any, word: Any, option_string: str | None = None) -> None:
-        if word.lower() in ("yes", "no", "y", "n", "on", "off"):  # could be meant as a value or as a folder
-            raise argparse.ArgumentError(self, f"give true or false, not {word!r}")
-        setattr(namespace, self.dest, word.lower() not in ("false", "f", "0"))
-        if word.lower() not in ("true", "t", "1", "false", "f", "0"):
-            vars(namespace).setdefault("inputs_after_switches", []).append(word)
+
+def truth(word: str) -> bool:
+    if word.lower() not in TRUTH:
+        raise argparse.ArgumentTypeError(f"give true or false, not {word!r}")
+    return TRUTH[word.lower()]
 
 
 def whole_number(text: str) -> int:
@@ -46,16 +46,16 @@ def _text(metavar: str | None, help: str, **more: Any) -> dict[str, Any]:
 _choice = functools.partial(_text, None)
 _count = functools.partial(_text, "N", type=whole_number)
 _share = functools.partial(_text, "P", type=float)
-_switch = functools.partial(_text, "BOOL", action=_Switch, nargs="?", const="true")
+switch = functools.partial(_text, "BOOL", type=truth, nargs="?", const=True)
 
 _GROUPS = {
     "tokenizer": {
         "tokenizer": _text("NAME", "hub NAME[@REVISION], folder, tokenizer.json or vocab.txt (required)"),
-        "do_lower_case": _switch("BERT tokenizers: lowercase the text (default: the tokenizer's setting)"),
-        "strip_accents": _switch("BERT tokenizers: remove accents (default: when lowercasing)"),
+        "do_lower_case": switch("BERT tokenizers: lowercase the text (default: the tokenizer's setting)"),
+        "strip_accents": switch("BERT tokenizers: remove accents (default: when lowercasing)"),
         "keep_tokens": _text("TOKENS", "special tokens to keep whole in the text, such as '[URL],[USER]'"),
-        "add_missing_tokens": _switch("add the tokens named below if the tokenizer lacks them"),
-        "fast_path": _switch("false tokenizes with the tokenizers library alone, which is slower"),
+        "add_missing_tokens": switch("add the tokens named below if the tokenizer lacks them"),
+        "fast_path": switch("false tokenizes with the tokenizers library alone, which is slower"),
         **{
             f"{role}_token": _text("TOKEN", f"the {role} token, if the tokenizer doesn't name one")
             for role in ("mask", "pad", "cls", "sep")
@@ -99,6 +99,7 @@ _GROUPS = {
     },
     "dataset": {
         "validation_fraction": _share("share of documents held out, chosen by content"),
+        "dedup": switch("drop exact duplicates of a document"),
         "seed": _count("random seed for the shuffle, the pairs and the masks"),
         "shard_tokens": _count("stored tokens in a shard"),
         "num_shards": _count("number of training shards, instead of --shard-tokens"),
@@ -110,10 +111,10 @@ _BERT_FLAGS = {
     "input_file": _text("GLOBS", "comma-separated; implies --preset bert"),
     "vocab_file": _text("FILE", "same as --tokenizer"),
     "random_seed": _count("same as --seed"),
-    "do_whole_word_mask": _switch("same as --masking word"),
+    "do_whole_word_mask": switch("same as --masking word"),
     "output_file": _text("FILE", argparse.SUPPRESS),
 }
-_RUN_OPTIONS = ("inputs", "output", "workers", "overwrite", "preset")
+_RUN_OPTIONS = ("inputs", "output", "workers", "overwrite", "temp_dir", "preset")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -123,6 +124,7 @@ class BuildCall:
     config: Config
     workers: int | None
     overwrite: bool
+    temp_dir: str | None
     preset_note: str | None
 
 
@@ -137,14 +139,14 @@ def add_config_options(parser: argparse.ArgumentParser, names: Iterable[str], *,
                 if name in CHOICES:
                     option = option | {"metavar": "{" + ",".join(CHOICES[name]) + "}"}
                 group.add_argument(flag(name), **option)
-            if title == "dataset":
-                group.add_argument("--dedup", action="store_true", help="drop exact duplicates of a document")
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", metavar="DIR", help="a local folder, s3:// or gs://")
-    parser.add_argument("--overwrite", action="store_true", help="replace the dataset in that folder")
-    parser.add_argument("--workers", type=int, metavar="N", help="local workers (default: the usable cores)")
+    parser.add_argument("--overwrite", **switch("replace the dataset in that folder"))
+    parser.add_argument(
+        "--workers", type=int, metavar="N", help="local workers (default: as cores and memory allow)"
+    )
 
 
 def add_build_options(parser: argparse.ArgumentParser) -> None:
@@ -153,6 +155,9 @@ def add_build_options(parser: argparse.ArgumentParser) -> None:
         "inputs", nargs="*", metavar="INPUT", help="files, folders or globs; also s3://, gs://, hf://"
     )
     add_run_options(parser)
+    parser.add_argument(
+        "--temp-dir", metavar="DIR", help="a local build's temporary files (default: in --output)"
+    )
     parser.add_argument("--config", metavar="FILE.toml", help="options from a file; the command line wins")
     parser.add_argument("--preset", choices=PRESETS, help="bert: nsp, length 128, at most 20 predictions")
     add_config_options(parser, _DEFAULTS, show_defaults=True)
@@ -166,7 +171,6 @@ def add_build_options(parser: argparse.ArgumentParser) -> None:
 def build_call(arguments: argparse.Namespace) -> BuildCall:
     """Merges the options. The command line overrides a config file, and both override a preset."""
     given = dict(vars(arguments))
-    given["inputs"] = [*given.pop("inputs_after_switches", []), *given.get("inputs", [])]
     given = {name: value for name, value in given.items() if value != []}
     values = (_read_config_file(given["config"]) if "config" in given else {}) | _from_bert_flags(given)
     inputs = values.get("inputs", [])
@@ -195,6 +199,7 @@ def build_call(arguments: argparse.Namespace) -> BuildCall:
         config=config,
         workers=values.get("workers"),
         overwrite=values.get("overwrite", False),
+        temp_dir=values.get("temp_dir"),
         preset_note=note,
     )
 
@@ -237,6 +242,7 @@ def _read_config_file(path: str) -> dict[str, Any]:
     wanted = {
         "inputs": (isinstance(paths, list) and all(isinstance(path, str) for path in paths), "paths"),
         "output": (isinstance(values.get("output"), str), "a path"),
+        "temp_dir": (isinstance(values.get("temp_dir"), str), "a path"),
         "overwrite": (isinstance(values.get("overwrite"), bool), "true or false"),
         "preset": (values.get("preset") in list(PRESETS), " or ".join(PRESETS)),
     }

@@ -4,6 +4,8 @@ import gc
 import logging
 import sys
 
+from maskmill.pipeline.runners.process_state import process_state_kept
+
 # Beam imports the client of each service that it has a connector for, and does without those that are missing.
 _CLIENTS = ("apitools", "azure", "boto3", "bson", "google.api_core", "google.auth", "google.cloud", "hdfs")
 
@@ -22,7 +24,8 @@ def import_beam(*, with_connectors: bool = True) -> None:
     for logger in loggers:
         logger.addFilter(is_relevant)
     try:
-        import apache_beam  # noqa: F401
+        with process_state_kept():
+            import apache_beam  # noqa: F401
     finally:
         for logger in loggers:
             logger.removeFilter(is_relevant)

@@ -9,6 +9,7 @@ from typing import Any, NoReturn, TypeAlias
 
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 
+from maskmill.pipeline.runners.beam_internals import add_beam_arguments, as_given
 from maskmill.schemas.errors import UsageError
 
 BeamOptions: TypeAlias = Sequence[str] | PipelineOptions
@@ -92,32 +93,17 @@ def _parser(*, with_callers_options: bool) -> _Parser:
             parser.add_argument(f"--{name}", action="store_true")
         else:
             parser.add_argument(f"--{name}", type=kind)
-    for group in PipelineOptions.__subclasses__():
-        if with_callers_options or group.__module__.startswith("apache_beam."):
-            group._add_argparse_args(parser)
+    add_beam_arguments(parser, with_callers_options=with_callers_options)
     parser.add_argument("--dry_run", nargs="?", const="true")  # Beam wants a value, and takes any as yes
     for action in parser._actions:
         action.required = False
     return parser
 
 
-class _Options(PipelineOptions):  # type: ignore[misc]
-    """Beam asks for a view hundreds of times for one graph, and would parse the arguments anew for each."""
-
-    def view_as(self, cls: type) -> Any:
-        views = self.__dict__.setdefault("_views", {})
-        if cls not in views:
-            views[cls] = super().view_as(cls)
-        return views[cls]
-
-    def __getstate__(self) -> Any:  # a copy needs views of its own
-        return {name: value for name, value in super().__getstate__().items() if name != "_views"}
-
-
 def pipeline_options(options: BeamOptions, defaults: Sequence[str] = ()) -> PipelineOptions:
     """A copy of the options, in which `defaults` fill in what they don't set."""
     arguments, keywords, _ = _read(options)
-    return _Options([*defaults, *_with_dry_run_value(arguments)], **keywords)
+    return PipelineOptions([*defaults, *_with_dry_run_value(arguments)], **keywords)
 
 
 def given_options(options: BeamOptions) -> Given:
@@ -129,7 +115,7 @@ def _read(options: BeamOptions) -> tuple[list[str], Given, Given]:
     """The command-line arguments, what a `PipelineOptions` was given as keywords or attributes, and both."""
     if isinstance(options, str):
         raise UsageError("Beam's options must be a list of arguments, not one string")
-    flags, stored = (options, {}) if isinstance(options, Sequence) else (options._flags, options._all_options)
+    flags, stored = (options, {}) if isinstance(options, Sequence) else as_given(options)
     arguments = list(sys.argv[1:] if flags is None else flags)
     if not arguments and not stored:  # the usual case, and the parser takes time to make
         return [], {}, {}

@@ -20,7 +20,7 @@ from maskmill.pipeline.runners import local
 from maskmill.schemas import Config, DataError, MaskmillError, UsageError, read_manifest, storage
 from maskmill.schemas.manifest import stored_files
 from maskmill.transforms.read.files import workload
-from maskmill.transforms.runtime.destination import Destination
+from maskmill.transforms.runtime.destination import Destination, name_for
 from maskmill.transforms.tokenize.pieces import DocumentTokenizer
 from maskmill.transforms.write import writer
 from support import ROOT
@@ -28,6 +28,7 @@ from support.building import COMMAND, files_in, run_command
 from support.toy import toy_documents, write_jsonl, write_tokenizer
 
 pytestmark = pytest.mark.once
+PROCESSES = "--direct_running_mode=multi_processing"
 
 
 class Setup:
@@ -46,10 +47,13 @@ class Setup:
 
     def kill_at(self, place, call, *more, output=None):
         script = [sys.executable, "-P", ROOT / "tests/support/killing.py", place, str(call)]
+        command = [*script, *self.arguments("--workers=1", *more, output=output)]
         done = subprocess.run(
-            [*script, *self.arguments("--workers=1", *more, output=output)], capture_output=True
+            command, capture_output=True, env=os.environ | {"SCRATCH": str(self.clean.parent)}
         )
         assert done.returncode == -signal.SIGKILL, done.stderr
+        own = name_for(os.getuid(), str(self.output))  # in the launcher's and the workers' arguments
+        assert have_ended([p for p in psutil.process_iter(["cmdline"]) if own in str(p.info["cmdline"])])
 
 
 @pytest.fixture
@@ -80,20 +84,23 @@ PHASES = {
     "starting": ("pipeline.building:_resumed", 1),
     "tokenizing": ("transforms.tokenize.pieces:DocumentTokenizer.tokenize", 4),
     "writing": ("transforms.write.writer:write_shard_file", 3),
-    "publishing": ("transforms.write.destination:Destination.publish_bytes", 2),
+    "publishing": ("transforms.runtime.destination:Destination.publish_bytes", 2),
     "committing": ("transforms.write.commit:_make_sure_of_files", 1),
     "cleaning up": ("transforms.write.commit:clean_up", 1),
     "half cleaned up": ("schemas.storage:delete_folder", 7),
 }
 
 
-@pytest.mark.parametrize("phase", PHASES)
-def test_a_killed_build_resumes_and_leaves_nothing_behind(setup, monkeypatch, phase):
+@pytest.mark.parametrize(
+    ("phase", "options"),
+    [*((phase, []) for phase in PHASES), *((phase, [PROCESSES]) for phase in list(PHASES)[1:-1])],
+)
+def test_a_killed_build_resumes_and_leaves_nothing_behind(setup, monkeypatch, phase, options):
     tokenized = count_calls(monkeypatch, DocumentTokenizer, "tokenize")
     written = count_calls(monkeypatch, writer, "write_shard_file")
     setup.build(setup.clean, overwrite=True)
     tasks, shards = len(tokenized), len(written)
-    setup.kill_at(*PHASES[phase])
+    setup.kill_at(*PHASES[phase], *options)
     if "clean" not in phase:
         with pytest.raises(DataError, match="unfinished"):
             read_manifest(setup.output)
@@ -183,16 +190,37 @@ def test_finished_work_that_a_power_cut_damaged_is_redone(setup, monkeypatch):
     assert manifest.fingerprint == setup.fingerprint
 
 
-def test_a_full_disk_is_one_line_and_the_build_resumes(setup):
+@pytest.mark.parametrize("options", [[], [PROCESSES]])
+def test_a_full_disk_is_one_line_and_the_build_resumes(setup, options):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 
-    done = run_command(*setup.arguments("--workers=2"), preexec_fn=limit_file_size)
+    done = run_command(*setup.arguments("--workers=2", *options), preexec_fn=limit_file_size)
     assert done.returncode == 1
     assert "no disk space" in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
-    assert setup.build().fingerprint == setup.fingerprint
+    assert setup.build(beam_options=options).fingerprint == setup.fingerprint
     assert files_in(setup.output) == files_in(setup.clean)
+
+
+def test_the_shuffle_can_lie_in_a_folder_of_its_own(setup, monkeypatch, tmp_path):
+    def fail_while_writing(**options):
+        with monkeypatch.context() as patch:
+            fail_at(patch, writer, "write_shard_file", 2, OSError(errno.EIO, "I/O error"))
+            with pytest.raises(MaskmillError, match="I/O error"):
+                setup.build(**options)
+
+    with pytest.raises(UsageError, match=r"temp_dir=.*not a local folder"):
+        setup.build(temp_dir=tmp_path / "scratch")
+    (scratch := tmp_path / "scratch").mkdir()
+    fail_while_writing()
+    fail_while_writing(temp_dir=scratch)
+    assert list(scratch.glob("*/runs/*.run"))
+    assert not list(setup.output.rglob("*.run"))
+    tokenized = count_calls(monkeypatch, DocumentTokenizer, "tokenize")
+    assert main(setup.arguments("--temp-dir", str(scratch))) == 0
+    assert (read_manifest(setup.output).fingerprint, tokenized) == (setup.fingerprint, [])
+    assert (files_in(setup.output), files_in(scratch)) == (files_in(setup.clean), [])
 
 
 def test_overwrite_is_needed_and_replaces_only_its_own_files(setup):
@@ -293,24 +321,36 @@ def have_ended(processes):
     return not any(map(is_running, processes))
 
 
-PROCESSES = "--direct_running_mode=multi_processing"
+ENDINGS = {
+    "Ctrl-C": (130, "interrupted; the same command resumes"),
+    "SIGTERM": (143, "terminated; the same command resumes"),
+    "worker": (1, "was killed"),
+    "launcher": (1, "was killed"),
+    "parent": (-9, ""),
+}
 
 
 @pytest.mark.parametrize(
     ("victim", "options"),
-    [("Ctrl-C", []), ("worker", [PROCESSES]), ("parent", [PROCESSES]), ("Ctrl-C", [PROCESSES])],
+    [
+        ("Ctrl-C", []),
+        ("SIGTERM", ["--direct_running_mode=multi_threading"]),
+        *((victim, [PROCESSES]) for victim in ENDINGS),
+    ],
 )
-def test_a_death_ends_the_whole_job(setup, victim, options):
-    with running_build(setup, *options) as (process, workers):
-        if not options:
-            assert workers == psutil.Process(process.pid).net_connections("inet") == []
-        if victim == "Ctrl-C":
-            os.killpg(process.pid, signal.SIGINT)
+def test_a_death_ends_the_whole_job_and_no_port_was_open(setup, victim, options):
+    with running_build(setup, *options) as (process, children):
+        assert len(children) == 3 * (PROCESSES in options)
+        assert not any(p.net_connections("inet") for p in [psutil.Process(process.pid), *children])
+        if victim in ("Ctrl-C", "SIGTERM"):  # a terminal and Slurm both signal every process
+            os.killpg(process.pid, signal.SIGINT if victim == "Ctrl-C" else signal.SIGTERM)
+        elif victim == "parent":
+            process.kill()
         else:
-            (next(p for p in workers if not p.children()) if victim == "worker" else process).kill()
+            next(p for p in children if bool(p.children()) == (victim == "launcher")).kill()
         errors = process.communicate(timeout=120)[1]
-        assert have_ended(workers)
-    status, cause = {"worker": (1, "was killed"), "parent": (-9, ""), "Ctrl-C": (130, "interrupted")}[victim]
+        assert have_ended(children)
+    status, cause = ENDINGS[victim]
     assert process.returncode == status, errors
     assert cause in errors
     assert "Traceback" not in errors
@@ -325,10 +365,12 @@ def test_a_worker_that_cannot_start_gives_its_cause(setup, monkeypatch, tmp_path
         setup.build(workers=2, beam_options=[PROCESSES])
 
 
-def test_the_interpreters_path_may_hold_spaces(setup, tmp_path):
+def test_the_interpreters_path_may_hold_spaces_and_tmpdir_may_be_long(setup, tmp_path):
     (tmp_path / "an env").symlink_to(sys.prefix)
+    (long := tmp_path / ("a long name? 100% " * 9)).mkdir()
     python = tmp_path / "an env" / os.path.relpath(sys.executable, sys.prefix)
-    done = subprocess.run(
-        [python, *COMMAND[1:], *setup.arguments("--workers=2", "--json", PROCESSES)], capture_output=True
-    )
+    command = [python, *COMMAND[1:], *setup.arguments("--workers=2", "--json", PROCESSES)]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"TMPDIR": str(long)})
     assert json.loads(done.stdout)["fingerprint"] == setup.fingerprint
+    assert done.stderr.startswith("Using 2 worker processes, as --workers asks.\n")
+    assert files_in(long) == []

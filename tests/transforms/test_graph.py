@@ -3,25 +3,34 @@
 import concurrent.futures
 import dataclasses
 import os
+import pickle
 import subprocess
 import sys
+from collections import Counter
 
 import apache_beam as beam
+import numpy as np
 import pytest
 from apache_beam.metrics import MetricsFilter
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.runners.portability.fn_api_runner.fn_runner import RunnerResult
+from apache_beam.runners.portability.prism_runner import PrismRunner
 from apache_beam.testing.util import assert_that, equal_to
 from apache_beam.typehints import TypeCheckError
 
+from maskmill import transforms
 from maskmill.schemas import Config, UsageError
 from maskmill.transforms import Mask, Pack, ReadDocuments, Shuffle, Tokenize, Write, WriteShards
 from maskmill.transforms import beam as released_names
 from maskmill.transforms.read.files import workload
-from maskmill.transforms.runtime.context import context_of
+from maskmill.transforms.runtime.context import Parcel, context_of
 from maskmill.transforms.runtime.destination import Destination
+from maskmill.transforms.runtime.monitor import Monitor
 from maskmill.transforms.shuffle import transform as shuffle
+from maskmill.transforms.shuffle.runs import Spill
 from maskmill.transforms.tokenize import batching
+from maskmill.transforms.tokenize.census import Census
 from maskmill.transforms.write import transform as write
 from support import ROOT
 from support.building import build_toy, files_in
@@ -144,6 +153,7 @@ def test_a_shard_that_a_users_step_drops_stops_the_commit(tmp_path, config, drop
 
 
 def test_both_modules_export_the_same_names():
+    assert released_names.__all__ == transforms.__all__
     import maskmill.transforms as names
 
     assert [getattr(names, n) for n in names.__all__] == [getattr(released_names, n) for n in names.__all__]
@@ -218,3 +228,47 @@ def test_the_example_filters_and_writes(tmp_path, config):
     arguments = [tmp_path / "lines.txt", "--tokenizer", config.tokenizer, "--output", tmp_path / "out"]
     subprocess.run([sys.executable, ROOT / "examples/own_pipeline.py", *arguments], check=True)
     assert manifest_of(tmp_path / "out")["counts"]["in"]["documents"] == 2
+
+
+class JobInTheBackground:
+    """As Prism's result: `run_pipeline` returns it at once. This job starts only when someone waits for it."""
+
+    state = "RUNNING"
+
+    def __init__(self, pipeline, options):
+        self.wait_until_finish = lambda: FnApiRunner().run_pipeline(pipeline, options).state
+
+
+def test_a_plain_pipeline_gives_the_same_shards_where_it_is_handed_to_prism(tmp_path, monkeypatch, config):
+    """PRISM may name the real program, which listens on all interfaces: give it a network namespace."""
+    if not (program := os.environ.get("PRISM")):
+        monkeypatch.setattr(PrismRunner, "run_pipeline", JobInTheBackground)
+    corpus = write_jsonl(tmp_path / "corpus.jsonl", DOCUMENTS)
+    with beam.Pipeline(options=PipelineOptions([], prism_location=program)) as pipeline:
+        _ = (
+            pipeline
+            | ReadDocuments(corpus, config)
+            | Tokenize(config)
+            | WriteShards(tmp_path / "out", config)
+        )
+    assert not isinstance(pipeline.result, RunnerResult)
+    assert shard_bytes(tmp_path / "out") == shard_bytes(build_toy(tmp_path, corpus, **OPTIONS))
+    assert not os.path.exists(pipeline.local_tempdir)
+
+
+def test_a_parcel_shares_its_large_arrays_and_keeps_them_writable(tmp_path):
+    parcel = pickle.loads(pickle.dumps(Parcel((np.arange(2**18), np.arange(3)), str(tmp_path))))
+    large, small = parcel.open()
+    large[0] = 7
+    assert (large[:3].tolist(), small.tolist(), parcel.open()[0][0]) == ([7, 1, 2], [0, 1, 2], 0)
+    assert sorted(path.stat().st_size for path in tmp_path.iterdir())[1:] == [large.nbytes]
+
+
+@pytest.mark.parametrize("shards", [57, 1601, 2400, 13_500])
+@pytest.mark.parametrize("workers", [16, 200])
+def test_shards_dealt_in_turn_keep_every_worker_busy_to_the_end(config, shards, workers):
+    corpus = Spill(Census(tokens=Counter(train=shards * config.shard_tokens)))
+    groups = shuffle._lay_out(corpus, config, 8 * workers, Monitor()).groups
+    loads = [sum(map(len, groups[worker::workers])) for worker in range(workers)]
+    assert sum(loads) == shards
+    assert max(loads) - min(loads) <= 1

@@ -39,6 +39,9 @@ class Monitor:
     def advance(self, amount: int) -> None:
         self.send("advance", amount)
 
+    def compiling(self) -> None:
+        self.send("compiling")
+
     @contextlib.contextmanager
     def reporting_errors(self) -> Iterator[None]:
         """Passes an error on as it is. Beam would reword it, and only after the other workers finish."""

@@ -28,8 +28,11 @@ class Spill:
     census: Census = dataclasses.field(default_factory=Census)
     runs: dict[str, str] = dataclasses.field(default_factory=dict)
 
-    def is_intact(self) -> bool:
-        return all(os.path.isfile(path) and _checksum(_mapped(path)) == self.runs[path] for path in self.runs)
+    def is_intact_in(self, folder: str) -> bool:
+        return all(
+            os.path.dirname(path) == folder and os.path.isfile(path) and _checksum(_mapped(path)) == checksum
+            for path, checksum in self.runs.items()
+        )
 
 
 def sum_spills(spills: Iterable[Spill]) -> Spill:

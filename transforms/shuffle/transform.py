@@ -115,7 +115,11 @@ def _lay_out(corpus: Spill, config: Config, local_groups: int, monitor: Monitor)
         plans = plan_shards(census, config)
     monitor.start("Writing", sum(stored_tokens(plan.tokens, config, plan.split) for plan in plans), " tokens")
     count = min(len(plans), local_groups or max(_GROUPS_WANTED, -(-len(plans) // _MOST_SHARDS_IN_A_GROUP)))
-    groups = [plans[len(plans) * i // count : len(plans) * (i + 1) // count] for i in range(count)]
+    size, larger = divmod(
+        len(plans), count
+    )  # the larger groups come first, so that dealing them in turn is even
+    starts = [size * number + min(number, larger) for number in range(count + 1)]
+    groups = [plans[start:stop] for start, stop in itertools.pairwise(starts)]
     ranges = sum(len(plan.ranges()) for plan in plans)
     return _Layout(groups, Spill(census, corpus.runs), -(-ranges // (local_groups or _LOCAL_GROUPS)) + 1)
 

@@ -4,7 +4,7 @@ from maskmill.pipeline.cli.commands import _parse
 from maskmill.pipeline.cli.options import build_call
 from maskmill.schemas import UsageError
 
-SWITCHES = ("do_lower_case", "strip_accents", "add_missing_tokens")
+SWITCHES = ("do_lower_case", "strip_accents", "add_missing_tokens", "dedup", "fast_path", "overwrite", "json")
 
 
 def call_of(*words):
@@ -24,8 +24,10 @@ def call_of(*words):
     ],
 )
 def test_a_switch_takes_true_or_false_but_leaves_an_input_alone(name, line, value, inputs):
-    call = call_of(*line.format(f"--{name}").split())
-    assert (getattr(call.config, name), sorted(call.inputs)) == (value, inputs)
+    arguments = _parse(["build", "--tokenizer", "any", *line.format(f"--{name}").split()])
+    call = build_call(arguments)
+    owner = {"overwrite": call, "json": arguments}.get(name, call.config)
+    assert (getattr(owner, name), call.inputs) == (value, inputs)
 
 
 def test_berts_own_switch_leaves_an_input_alone():
@@ -47,3 +49,8 @@ def test_where_can_be_repeated_or_come_from_a_file(tmp_path):
     assert call_of("corpus", "--config", path, "--where", "a < 1").config.where == ("a < 1",)
     path.write_text("where = 'score >= 3'")
     assert call_of("corpus", "--config", path).config.where == conditions[:1]
+
+
+def test_a_switch_leaves_another_commands_dataset_alone():
+    arguments = _parse(["remask", "--json", "--overwrite", "shards", "--output", "other"])
+    assert (arguments.json, arguments.overwrite, arguments.dataset) == (True, True, "shards")
