@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -31,11 +32,11 @@ def padded_arrays(
     starts, ends = bounds[:, ::2].T.tolist(), bounds[:, 1::2].T.tolist()
     token_counts, sequence_counts, prediction_counts = (bounds[:, 1::2] - bounds[:, ::2]).T.astype(np.int64)
 
-    def pieces(field: str) -> list[Any]:
+    def pieces(field: str, only: list[bool] | None = None) -> list[Any]:
         """Made for one field at a time: a thousand live views would set off the garbage collector."""
         column = Example._fields.index(field)
         spans = zip(columns, starts[SPAN_OF_COLUMN[column]], ends[SPAN_OF_COLUMN[column]], strict=True)
-        return [of_row[column][start:end] for of_row, start, end in spans]
+        return [row[column][start:end] for row, start, end in (compress(spans, only) if only else spans)]
 
     rows = len(columns)
     token = token_dtype(manifest.vocab_size)
@@ -47,22 +48,24 @@ def padded_arrays(
     run_ids = np.arange(padding_runs[-1] + 1) - (padding_runs - row_runs).repeat(row_runs)
     run_ids[padding_runs] = 0
     is_sequence = run_ids > 0
-    run_lengths = np.empty_like(run_ids)
-    run_lengths[is_sequence] = _joined(pieces("sequence_lengths"), np.uint16)
+    run_lengths = token_counts.repeat(row_runs)  # right for a sequence that is alone in its row
+    is_shared = sequence_counts > 1
+    run_lengths[is_sequence & is_shared.repeat(row_runs)] = _joined(
+        pieces("sequence_lengths", is_shared.tolist()), np.uint16
+    )
     run_lengths[padding_runs] = padding_lengths = width - token_counts
     run_starts = run_lengths.cumsum() - run_lengths
 
-    padding = np.full(width, manifest.special_ids.pad, token).tobytes()
-    parts = [b""] * (2 * rows)
+    parts: list[Any] = [b""] * (2 * rows)
     parts[::2] = pieces("input_ids")
-    parts[1::2] = [padding[:size] for size in (padding_lengths * token.itemsize).tolist()]
+    parts[1::2] = map(_paddings(width, manifest.special_ids.pad, token).__getitem__, padding_lengths.tolist())
     input_ids = _joined(parts, token)
     del parts
     sequence_ids = run_ids.astype(np.uint16).repeat(run_lengths)
     # Positions are below 2**16, so this difference is right even where its terms have wrapped around.
     position_ids = run_starts.astype(np.uint16).repeat(run_lengths)
     np.subtract(_counting(rows * width), position_ids, out=position_ids)
-    position_ids *= is_sequence.astype(np.uint16).repeat(run_lengths)
+    np.copyto(position_ids, 0, where=sequence_ids == 0)
 
     labels = np.full(rows * width, NO_LABEL, np.int32)
 
@@ -120,6 +123,13 @@ def _blank(flat: dict[str, Array], where: Array, pad: int) -> None:
 def _joined(buffers: list[Any], dtype: DTypeLike) -> Array:
     """Several times faster than `np.concatenate` for many short arrays."""
     return np.frombuffer(bytearray().join(buffers), dtype)
+
+
+@functools.lru_cache(maxsize=2)
+def _paddings(width: int, pad: int, token: DTypeLike) -> list[memoryview]:
+    """One of each length."""
+    longest = np.full(width, pad, token).data
+    return [longest[:length] for length in range(width + 1)]
 
 
 @functools.lru_cache(maxsize=2)

@@ -1,6 +1,7 @@
 """Reads the examples of an epoch or a phase in background threads."""
 
 import collections
+import itertools
 import os
 import sys
 import threading
@@ -17,7 +18,7 @@ from maskmill.loader.reading.row_views import BOUNDS_BYTES, Array, Columns, Inte
 _THREAD_NAME = "maskmill-loader"
 _READS_AT_ONCE = 8  # enough to hide an object store's latency
 # Steps are built in groups, to share the fixed cost of the array calls. Larger groups outgrow the CPU's cache.
-_GROUP_TOKENS, _GROUP_STEPS = 2**17, 16
+_GROUP_TOKENS, _GROUP_STEPS = 3 * 2**16, 16
 _STEPS_AHEAD = 4  # at least
 
 _Batch = TypeVar("_Batch")
@@ -37,9 +38,9 @@ class Prefetcher:
         self._stop = threading.Event()
         self._reads = ThreadPoolExecutor(_READS_AT_ONCE, _THREAD_NAME)
         self._steps = ThreadPoolExecutor(1, _THREAD_NAME)
-        # By lane: the depth at which its stretch ends, what to add to a depth to index the bounds, the columns,
-        # the bounds, and the reads that are kept alive for the lane.
-        self._lanes: dict[int, tuple[int, int, Columns, bytes, object]] = {}
+        self._ends = np.zeros(schedule.lane_count, np.int64)  # the depth at which each lane's stretch ends
+        # By lane: where depth 0 would lie in the bounds, the columns, the bounds, and the reads kept alive for it.
+        self._lanes: dict[int, tuple[int, Columns, bytes, object]] = {}
         # By record batch, which may lie in several lanes.
         self._opened: weakref.WeakValueDictionary[object, _Opened] = weakref.WeakValueDictionary()
 
@@ -92,34 +93,34 @@ class Prefetcher:
         return group
 
     def _gather(self, lanes: Integers, depths: Integers) -> tuple[list[Columns], Array]:
-        held, examples = self._lanes, list(zip(lanes.tolist(), depths.tolist(), strict=True))
         # All that these steps lack is asked for before anything is waited for.
-        lacking, ends = {}, dict[int, int]()
-        for lane, depth in [(lane, depth) for lane, depth in examples if depth >= held.get(lane, (0,))[0]]:
-            if depth >= ends.get(lane, 0):
+        held, ends, lacking = self._lanes, self._ends, []
+        for row in np.flatnonzero(depths >= ends[lanes]).tolist():
+            lane, depth = lanes.item(row), depths.item(row)
+            if depth >= ends[lane]:
                 stretch = self._schedule.stretch_at(lane, depth)
                 assert stretch is not None
                 stretch = stretch._replace(rows=min(stretch.rows, self._rows_a_lane or stretch.rows))
-                lacking[lane, depth], ends[lane] = (stretch, self._open(stretch)), depth + stretch.rows
-        columns, bounds = [], []
-        for example in examples:
-            lane, depth = example
-            if example in lacking:
-                self._enter(lane, depth, *lacking[example])
-            _, shift, of_stretch, table, _ = held[lane]
-            at = (depth + shift) * BOUNDS_BYTES
-            columns.append(of_stretch)
-            bounds.append(table[at : at + BOUNDS_BYTES])
+                ends[lane] = depth + stretch.rows
+                lacking.append((row, (lane, depth, stretch, self._open(stretch))))
+        columns: list[Columns] = []
+        bounds, examples = [], zip(lanes.tolist(), (depths * BOUNDS_BYTES).tolist(), strict=True)
+        for stop, entry in [*lacking, (len(lanes), None)]:  # so that the loop over rows tests nothing
+            for lane, at in itertools.islice(examples, stop - len(columns)):
+                shift, of_stretch, table, _ = held[lane]
+                at += shift
+                columns.append(of_stretch)
+                bounds.append(table[at : at + BOUNDS_BYTES])
+            if entry:
+                self._enter(*entry)
         return columns, np.frombuffer(b"".join(bounds), np.int32).reshape(len(columns), -1)
 
     def _enter(self, lane: int, depth: int, stretch: Stretch, opened: _Opened) -> None:
-        end = depth + stretch.rows
-        if self._rows_a_lane:
-            self._lanes[lane] = end, -depth, *opened.result(), None
-        else:
-            following = self._schedule.stretch_at(lane, end) if self._reads_ahead else None
-            kept = opened, following and self._open(following)
-            self._lanes[lane] = end, stretch.start - depth, *opened.result(), kept
+        start, kept = 0, None
+        if not self._rows_a_lane:
+            following = self._schedule.stretch_at(lane, depth + stretch.rows) if self._reads_ahead else None
+            start, kept = stretch.start, (opened, following and self._open(following))
+        self._lanes[lane] = (start - depth) * BOUNDS_BYTES, *opened.result(), kept
 
     def _open(self, stretch: Stretch) -> _Opened:
         key = (

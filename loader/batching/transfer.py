@@ -37,7 +37,9 @@ class Transfer:
 
     def start(self, on_host: Callable[[], Batch]) -> InFlight:
         """Call in the background thread, and call the result in the training thread for the batch."""
-        if self._stream is None:  # converted at the last moment, the batch is still in the CPU's cache at use
+        if self._device.type == "cpu":  # converted at the last moment, the batch is in the CPU's cache at use
+            return on_host
+        if self._stream is None:
             return lambda: _each_tensor(on_host(), lambda tensor: tensor.to(self._device))
         torch.cuda.set_device(self._device)  # or pinning would open a context on GPU 0 from every rank
         with torch.cuda.stream(self._stream):

@@ -39,9 +39,7 @@ class _Visit(NamedTuple):
 class _Pass(NamedTuple):
     shuffled: Shuffled
     lanes: Lanes
-    earlier: list[
-        tuple[Lanes, int]
-    ]  # the cuts that earlier phases made, latest first, and where each stopped
+    earlier: list[tuple[Lanes, int]]  # earlier phases' cuts, latest first, and where each stopped
 
 
 class PhaseOrder:
@@ -56,6 +54,7 @@ class PhaseOrder:
             visits[source.name] = [*earlier, _Visit(first, first + count, _lane_count(source, share))]
         self._visits = [visits[source.name] for source in plan.sources]
         self._lanes = np.array([of_source[-1].lanes for of_source in self._visits])
+        self.lane_count = int(self._lanes.sum())
         self._first_lanes = np.cumsum(self._lanes) - self._lanes
         self._source_numbers = np.array([source.number for source in plan.sources])
         # Spreads the sources' lanes among each other, so that those with few don't all go to the first rank.
@@ -116,7 +115,7 @@ class PhaseOrder:
             if (sizes * np.minimum(1, batches * open_share)).sum() * share_of_lanes <= _OPEN_BYTES:
                 return Holding(reads_ahead=batches == 2)
         row_bytes = 2 * self.width * token_dtype(splits[0].manifest.vocab_size).itemsize  # with a mask
-        rows = int(_OPEN_BYTES / (row_bytes * self._lanes.sum() * share_of_lanes))
+        rows = int(_OPEN_BYTES / (row_bytes * self.lane_count * share_of_lanes))
         return Holding(reads_ahead=False, rows=max(1, rows))
 
     def _make_pass(self, which: int, number: int) -> _Pass:

@@ -43,6 +43,7 @@ class Holding(NamedTuple):
 
 class Schedule(Protocol):
     width: int  # of the rows in a batch
+    lane_count: int
 
     def holding(self, world_size: int) -> Holding: ...
 
@@ -56,23 +57,25 @@ class Epoch:
         self._shuffled = Shuffled(split.shards, dupe=split.dupe_and_mask(epoch)[0], seed=seed, epoch=epoch)
         self.examples = self._shuffled.rows
         wanted = min(max(self._shuffled.record_batches // _BATCHES_A_LANE, _FEWEST_LANES), MOST_LANES)
-        self._lanes = Lanes(2 ** (wanted.bit_length() - 1), 0, self.examples)
+        self.lane_count = 2 ** (wanted.bit_length() - 1)
+        self._lanes = Lanes(self.lane_count, 0, self.examples)
 
     def step(self, first: int, *, batch_size: int, rank: int, world_size: int) -> Step:
         """The step that starts at example `first`. The epoch's last may be short or empty."""
         end = first + batch_size * world_size
         examples = np.arange(first, end)
         if world_size > 1:
-            examples = examples[dealt_to(rank, batch_size, POSITION_OF_TURN[examples % self._lanes.count])]
-        examples = examples[examples < self.examples]
-        depths, lanes = np.divmod(examples, self._lanes.count)
-        return Step(examples, np.zeros_like(examples), lanes, depths, end)
+            examples = examples[dealt_to(rank, batch_size, POSITION_OF_TURN[examples % self.lane_count])]
+        if end > self.examples:
+            examples = examples[examples < self.examples]
+        depths, lanes = np.divmod(examples, self.lane_count)
+        return Step(examples, np.zeros(len(examples), np.int64), lanes, depths, end)
 
     def holding(self, world_size: int) -> Holding:
         return Holding()
 
     def stretch_at(self, lane: int, depth: int) -> Stretch | None:
-        example = depth * self._lanes.count + lane
+        example = depth * self.lane_count + lane
         if example >= self.examples:
             return None
         listed, in_lane = self._lanes.find(example)

@@ -71,7 +71,7 @@ class MaskDrawer:
         of all rows, joined. The others have one entry for each row, and a row whose rule is None is left alone.
         A row's mask depends on its tokens, key and rule alone. The kernels trust the ids to be in the vocabulary.
         """
-        tokens, row_starts = input_ids.astype(np.uint32).ravel(), np.arange(len(keys)) * input_ids.shape[1]
+        tokens, row_starts = input_ids.ravel(), np.arange(len(keys)) * input_ids.shape[1]
         counts, lengths = sequence_counts.astype(np.int64), sequence_lengths.astype(np.int64)
         sequence_keys = np.empty(len(lengths), np.uint64)
         _key_sequences(keys.astype(np.uint64), counts, sequence_keys)
