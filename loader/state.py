@@ -69,7 +69,10 @@ def position_in_mixture(state: Mapping[str, Any], phases: Sequence[PlannedPhase]
     if state["order_version"] != ORDER_VERSION:
         raise DataError(f"the state has order version {state['order_version']}; upgrade maskmill")
     if "epoch" in state:
-        raise DataError("this state was saved for a single dataset, not for a mixture; give it to a Loader")
+        raise DataError(
+            "this state was saved for a single dataset, and can't go on in a mixture; give it to a Loader "
+            "(start a run that may get more text as a mixture of one source)"
+        )
     _check_types(state, "seed", "phase", "consumed", "rows", "shares", "datasets")
     phase, consumed = state["phase"], state["consumed"]
     if (len(state["rows"]), len(state["shares"])) != (phase, phase + (consumed > 0)):

@@ -40,6 +40,7 @@ class PlannedPhase:
     rows: int
     width: int
     tokens_a_row: float
+    tokens: int  # as given, so that users can subtract them; the rows differ by up to half a row
     tokens_before: int  # in earlier phases
     masked_lm_prob: float | None
 
@@ -72,7 +73,7 @@ def open_mixture(
     by_name = {source.name: source for source in sources}
     phases: list[PlannedPhase] = []
     for number, phase in enumerate(mixture.phases):
-        tokens_before = phases[-1].tokens_at(phases[-1].rows) if phases else 0
+        tokens_before = phases[-1].tokens_before + phases[-1].tokens if phases else 0
         phases.append(_plan(number, phase, by_name, tokens_before))
     return sources, phases
 
@@ -139,6 +140,7 @@ def _plan(number: int, phase: Phase, by_name: Mapping[str, Source], tokens_befor
         rows=rows,
         width=max(source.split.manifest.config.max_seq_length for source in sources),
         tokens_a_row=tokens_a_row,
+        tokens=phase.tokens or round(rows * tokens_a_row),
         tokens_before=tokens_before,
         masked_lm_prob=phase.masked_lm_prob,
     )

@@ -32,7 +32,7 @@ def _summary(path: str) -> dict[str, Any]:
     sources, plans = open_mixture(path)
     phases, passes = [], collections.defaultdict[str, float](float)
     for plan in plans:
-        tokens, used = plan.tokens_at(plan.rows) - plan.tokens_before, []
+        tokens, used = plan.tokens, []
         for source, share in sorted(zip(plan.sources, plan.shares, strict=True), key=lambda pair: -pair[1]):
             taken = share * tokens
             used.append(
@@ -55,7 +55,7 @@ def _summary(path: str) -> dict[str, Any]:
     ]
     warnings += [f"no phase uses {source.name!r}" for source in sources if source.name not in passes]
     return {
-        "tokens": plans[-1].tokens_at(plans[-1].rows),
+        "tokens": sum(plan.tokens for plan in plans),
         "phases": phases,
         "sources": [
             {"name": s.name, "path": s.split.folder, "tokens": s.tokens, "passes": passes[s.name]}

@@ -212,11 +212,19 @@ def test_a_state_loads_into_a_mixture_with_another_future(data, mixture):
     assert contents(resumed) == contents(steps_of(new, batch_size=10)[steps.index(middle) + 1 :])
 
 
-def test_the_current_phase_can_end_where_the_run_stands(mixture):
-    loader = MixtureLoader(mixture, batch_size=7)
-    for _ in itertools.islice(loader, 5):
-        resumed = steps_of(changed(mixture, 0, tokens=loader.tokens), loader.state_dict(), batch_size=1)
-        assert resumed[0].phase == 1
+def test_the_current_phase_can_end_at_any_step(mixture):
+    earlier = [Phase(tokens=tokens) for tokens in (1000, 500, 710)]  # none is a whole number of rows
+    mixture = dataclasses.replace(mixture, phases=[*earlier, Phase(tokens=900), Phase(tokens=500)])
+    loader, tried = MixtureLoader(mixture, batch_size=3), set()
+    for _ in loader:
+        if loader.phase < 4:
+            own = loader.tokens - sum(phase.tokens for phase in mixture.phases[: loader.phase])
+            resumed = MixtureLoader(changed(mixture, loader.phase, tokens=own), batch_size=1)
+            resumed.load_state_dict(loader.state_dict())
+            next(iter(resumed))
+            assert resumed.phase == loader.phase + 1
+            tried.add(loader.phase)
+    assert tried == {0, 1, 2, 3}
 
 
 def test_a_state_with_another_past_is_refused_with_the_difference(data, mixture):
