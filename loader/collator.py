@@ -8,6 +8,7 @@ import numpy as np
 
 from maskmill.loader.batch_builder import BatchBuilder
 from maskmill.loader.dataset import Origin
+from maskmill.loader.mixture.shuffle_guard import ShuffleGuard
 from maskmill.loader.mixture.sources import manifests_of
 from maskmill.loader.models.form import Batch
 from maskmill.loader.options import BatchOptions
@@ -37,6 +38,7 @@ class Collator(BatchOptions):
         self._takes_packed_rows = any(packs_rows(manifest.config) for manifest in manifests)
         self._longest = max(manifest.config.max_seq_length for manifest in manifests)
         self._width = None if is_mixture(self.path) else self._longest  # or that of the rows' phase
+        self._guard = ShuffleGuard()  # for a wrapper that takes a mixture's rows one at a time
         # 0 for seed 0, so that a `MixtureDataset`'s own seed gives `MixtureLoader`'s masks.
         self._seed_bits = key_of(self.seed) ^ key_of(0)
 
@@ -51,6 +53,8 @@ class Collator(BatchOptions):
                 f"these rows have another vocabulary, mask or pad token than {self._folders[0]}; "
                 "give the Collator and the dataset the same path"
             )
+        if examples[0].origin.phase is not None:
+            self._guard.see(examples[0].origin.phase, examples[0].number)
         rule_of = {at: self._builder.rule_for(o.config, o.split, o.phase_rate) for at, o in origins.items()}
         rules = [rule_of[id(example.origin)] for example in examples]
         bounds, keys = example_bounds(examples), None

@@ -13,6 +13,7 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from maskmill.loader.mixture.phases import PhaseOrder, phase_orders
+from maskmill.loader.mixture.shuffle_guard import ShuffleGuard, check_rises_evenly
 from maskmill.loader.mixture.sources import open_mixture
 from maskmill.loader.order.shuffling import key_of, record_batches
 from maskmill.loader.reading.cache import DEFAULT_CACHE_BYTES
@@ -43,6 +44,7 @@ class Origin(NamedTuple):
     mask_key: np.uint64
     source: int | None = None  # in a mixture
     phase_rate: float | None = None
+    phase: int | None = None  # if there are several
 
     @staticmethod
     def tokens_of(folder: str, manifest: Manifest) -> tuple[str, int, int]:
@@ -148,23 +150,32 @@ class MixtureDataset(Dataset[Example]):
                 f"no phase has {batch_size} rows; lower batch_size, or give the phases more tokens"
             )
         self._tokens = Origin.tokens_of(sources[0].split.folder, sources[0].split.manifest)
+        self._guard = ShuffleGuard() if len(phases) > 1 else None
         self._open = _OpenBatches(1024, check=True)  # one for each lane
 
     def __len__(self) -> int:
         return self._edges[-1]
 
     def __getitem__(self, index: int) -> Example:
-        return self.__getitems__([index])[0]
+        if self._changes_items and self._guard:  # else it is a look at any row, or a wrapper's for `Collator`
+            self._guard.see(_within(index, len(self)))
+        return self._examples_at([_within(index, len(self))])[0]
 
     def __getitems__(self, indexes: Sequence[int]) -> list[Example]:
-        """`DataLoader` asks for a batch at once, which shows whether its sampler shuffles."""
+        """`DataLoader` asks for a batch at once."""
         indexes = [_within(index, len(self)) for index in indexes]
-        # In order, a rank's indexes rise evenly. Samplers fill their last batch from the start again.
-        if len({(after - before) % len(self) for before, after in itertools.pairwise(indexes)}) > 1:
-            raise UsageError(
-                "shuffling a MixtureDataset would mix its phases; use shuffle=False or, for Trainer, "
-                "TrainingArguments(train_sampling_strategy='sequential')"
-            )
+        check_rises_evenly(indexes, len(self))
+        if self._changes_items:
+            return [self[index] for index in indexes]
+        if self._guard and indexes:
+            self._guard.see(indexes[0])
+        return self._examples_at(indexes)
+
+    @property
+    def _changes_items(self) -> bool:
+        return type(self).__getitem__ is not MixtureDataset.__getitem__
+
+    def _examples_at(self, indexes: Sequence[int]) -> list[Example]:
         examples = []
         for phase, own in itertools.groupby(
             indexes, lambda index: bisect.bisect_right(self._edges, index) - 1
@@ -176,13 +187,14 @@ class MixtureDataset(Dataset[Example]):
         origins, examples = dict[int, Origin](), []
         changes: _Changes = {}
         mask_key, rate = key_of("mixture masks", self._seed, order.plan.number), order.plan.masked_lm_prob
+        phase = order.plan.number if self._guard else None
         for number, source, lane, depth in order.locate(numbers)[0].T.tolist():
             stretch = order.stretch_at(lane, depth)
             assert stretch is not None
             split, shuffled = stretch.split, stretch.shuffled
             if source not in origins:
                 stored = split.folder, split.manifest.config, "train"
-                origins[source] = Origin(self._tokens, *stored, order.width, mask_key, source, rate)
+                origins[source] = Origin(self._tokens, *stored, order.width, mask_key, source, rate, phase)
             views = self._open.get(split, *shuffled.batch_at(stretch.place), changes)
             row, mask = shuffled.rows_at(stretch.place)[stretch.start], split.dupe_and_mask(shuffled.epoch)[1]
             examples.append(views.example(row, mask, origins[source], number))

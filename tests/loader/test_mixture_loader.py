@@ -7,6 +7,7 @@ import types
 
 import numpy as np
 import pytest
+import torch
 from torch.utils.data import DataLoader
 
 from maskmill.loader import Collator, Loader, MixtureDataset, MixtureLoader, ShardDataset
@@ -365,6 +366,42 @@ def test_the_dataset_gives_the_loaders_batches_and_refuses_to_be_shuffled(data, 
     assert rows_of(collator(list(validation))) == data["books"].epoch(0, "validation")
     with pytest.raises(UsageError, match="train_sampling_strategy='sequential'"):
         list(DataLoader(dataset, 16, shuffle=True, collate_fn=collator))
+
+
+class Numbers(MixtureDataset):
+    def __getitem__(self, index):
+        return super().__getitem__(index).number
+
+
+@dataclasses.dataclass
+class Wrapper:
+    dataset: MixtureDataset
+
+    def __len__(self):
+        return len(self.dataset)
+
+    def __getitem__(self, index):
+        return self.dataset[index]
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 8])
+@pytest.mark.parametrize("kind", ["plain", "subclass", "wrapper"])
+def test_phases_come_in_order_or_are_refused_at_any_batch_size(mixture, kind, batch_size):
+    dataset, collate = (Numbers if kind == "subclass" else MixtureDataset)(mixture), list
+    if kind == "wrapper":
+        dataset, collate = Wrapper(dataset), Collator(mixture)
+    for start in [0, 0, 0, 0, 0, 60, 30]:  # looks at the start, and resumes
+        rank_1 = range(start + 1, start + 1 + 4 * batch_size, 2)
+        first, _ = DataLoader(dataset, batch_size, sampler=rank_1, collate_fn=collate)
+        assert kind != "subclass" or first == list(rank_1)[:batch_size]
+    shuffled = DataLoader(dataset, batch_size, shuffle=True, collate_fn=collate, generator=torch.Generator())
+    with pytest.raises(UsageError, match="would mix its phases"):
+        list(itertools.islice(shuffled, 16))
+
+
+def test_single_rows_can_be_looked_at_in_any_order(mixture):
+    dataset = MixtureDataset(mixture)
+    assert [dataset[index].number for index in range(30, 0, -1)] == list(range(30, 0, -1))
 
 
 def test_trainer_keeps_the_phases_in_order(mixture, tmp_path):
