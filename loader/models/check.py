@@ -4,29 +4,31 @@ import contextlib
 import os
 import random
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.functional import cross_entropy
 
-from maskmill.loader.models.families import UNPACKED_REMEDY, inputs_for
+from maskmill.loader.mixture.sources import manifests_of
+from maskmill.loader.models.families import UNPACKED_REMEDY
 from maskmill.loader.models.form import Form, form_for
-from maskmill.loader.reading.remote import fetch_manifest
 from maskmill.loader.reading.row_views import Array
-from maskmill.schemas import storage
 from maskmill.schemas.config import packs_rows
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import Manifest
+from maskmill.schemas.mixture import Mixture
 
 #: Longer than a block of flex attention, yet short enough for a large model on a CPU.
 _ROW_LENGTH = 160
 
 
-def check_model(model: Any, path: str | os.PathLike[str]) -> dict[str, Any]:
+def check_model(model: Any, path: Mixture | str | os.PathLike[str]) -> dict[str, Any]:
     """Runs packed rows, and their sequences alone, through a Hugging Face model.
 
-    Call it when the model has the device, dtype and attention implementation that it will be trained with.
+    Call it when the model has the device, dtype and attention implementation that it will be trained with,
+    and under the same autocast. Flash attention takes no float32, so there the default is bfloat16 autocast.
     It leaves the model and the random number generators as it found them.
 
         loader = Loader("shards", device="cuda", **check_model(model, "shards"))
@@ -35,26 +37,51 @@ def check_model(model: Any, path: str | os.PathLike[str]) -> dict[str, Any]:
         The keywords for `Loader` or `Collator`: `model_config`, and the `dtype` that the weights have now.
 
     Raises:
-        UsageError: The model can't be trained correctly on the dataset at `path`. The message has the remedy.
+        UsageError: The model can't be trained correctly on the dataset or mixture. The message has the remedy.
     """
-    config = getattr(model, "config", None)
-    if not isinstance(model, torch.nn.Module) or config is None:
+    keywords = keywords_for(model)
+    manifests = manifests_of(path)[1]
+    probe(model, manifests, form_for(manifests, **keywords, attention=None, predicted_positions=False))
+    return keywords
+
+
+def keywords_for(model: Any) -> dict[str, Any]:
+    if not isinstance(model, torch.nn.Module) or getattr(model, "config", None) is None:
         raise UsageError(
-            f"check_model can't check a {type(model).__name__}; give a Hugging Face model, before any DDP wrapper"
+            f"a {type(model).__name__} can't be checked; give a Hugging Face model, before any DDP wrapper"
         )
-    manifest = fetch_manifest(storage.absolute(path))
-    window = inputs_for(config, manifest).window
-    weight = next(weight for weight in model.parameters() if weight.is_floating_point())
-    keywords = {"model_config": config, "dtype": weight.dtype}
-    form = form_for([manifest], **keywords, attention=None, predicted_positions=False)
+    return {"model_config": model.config, "dtype": _first_weight(model).dtype}
+
+
+def probe(model: Any, manifests: Sequence[Manifest], form: Form, *, with_loss: bool = False) -> None:
+    """`check_model` with the batches of this form. `with_loss` also refuses any loss but the cross-entropy."""
+    # The hardest rows stand for all of a mixture's: packed ones, and then the longest.
+    manifest = max(manifests, key=lambda m: (packs_rows(m.config), m.config.max_seq_length))
+    window = form.model and form.model.window
     length = min(manifest.config.max_seq_length, max(_ROW_LENGTH, 2 * (window or 0)))
-    with _state_restored(model), torch.no_grad():
-        fault = _Probe(model, manifest, form, weight.device, length).first_fault()
+    device = _first_weight(model).device
+    with _state_restored(model), torch.no_grad(), contextlib.ExitStack() as precision:
+        if lacks_half_precision(model, form):
+            precision.enter_context(torch.autocast(device.type, torch.bfloat16))
+        rows = _Probe(model, manifest, form, device, length)
+        fault = rows.first_fault()
+        if with_loss:
+            rows.check_loss()
     if fault and packs_rows(manifest.config):
         raise UsageError(f"{fault}; {UNPACKED_REMEDY}")
     if fault:  # No document can leak into another here, and models such as ConvBERT see padding by design.
-        warnings.warn(f"{fault}; training still works, as each row has one sequence", stacklevel=2)
-    return keywords
+        warnings.warn(f"{fault}; training still works, as each row has one sequence", stacklevel=3)
+
+
+def lacks_half_precision(model: Any, form: Form) -> bool:
+    """Whether flash attention would be given float32 now."""
+    weight = _first_weight(model)
+    is_cast = weight.dtype != torch.float32 or torch.is_autocast_enabled(weight.device.type)
+    return form.mask_kind == "flash" and not is_cast
+
+
+def _first_weight(model: torch.nn.Module) -> torch.Tensor:
+    return next(weight for weight in model.parameters() if weight.is_floating_point())
 
 
 class _Probe:
@@ -93,6 +120,22 @@ class _Probe:
             return fault
         self._model.train()  # which may choose other attention kernels
         return self._leak(self._run_rows(self._tokens))
+
+    def check_loss(self) -> None:
+        """A pair's label or an added term would be lost without a word under a loss function of ours."""
+        self._model.eval()
+        batch = self._batch(self._tokens)
+        with _linear_dtypes(self._model) as dtypes:
+            result = self._model(**batch)
+        if isinstance(result, Mapping) and "loss" in result and "logits" in result:
+            expected = cross_entropy(result["logits"].flatten(0, -2).float(), batch["labels"].flatten())
+            tolerance = max(1e-4, 2 * _rounding_error(dtypes, self._device))
+            if torch.isclose(result["loss"].float(), expected, rtol=tolerance):
+                return
+        raise UsageError(
+            f"this {self._name} doesn't return `logits` with their cross-entropy as its `loss`, so its loss can't "
+            "be made right; load it with AutoModelForMaskedLM, or train it in a loop over Loader"
+        )
 
     def _check_is_bidirectional(self, outputs: torch.Tensor) -> None:
         """The control for `_leak`: changed tokens must show where attention is meant to reach."""
@@ -150,6 +193,11 @@ class _Probe:
             return self._run({"input_ids": tokens, "attention_mask": torch.ones_like(tokens)})[0].float()
 
     def _run_rows(self, tokens: Array) -> torch.Tensor:
+        batch = self._batch(tokens)
+        del batch["labels"]  # with them, some models give logits for the labelled tokens only
+        return self._run(batch)
+
+    def _batch(self, tokens: Array) -> dict[str, Any]:
         arrays = {
             "input_ids": tokens,
             "labels": tokens,
@@ -159,15 +207,16 @@ class _Probe:
             "next_sentence_label": np.zeros(2),
         }
         batch = self._form.on_host(arrays)
-        del batch["labels"]  # with them, some models give logits for the labelled tokens only
         moved = {
             key: value.to(self._device) if torch.is_tensor(value) else value for key, value in batch.items()
         }
-        return self._run(self._form.on_device(moved))
+        return self._form.on_device(moved)
 
     def _run(self, batch: dict[str, Any]) -> torch.Tensor:
         """[rows, length, features]: the logits, or the hidden states of a model without a head."""
         remedy = f"fix that error or {UNPACKED_REMEDY}" if self._packed else "fix that error"
+        if self._form.mask_kind == "flash" and self._device.type == "cpu":
+            remedy = "flash attention needs a GPU, so move the model there first"
         try:
             with _random_state_restored(self._model):  # so every run has the same dropout
                 result = self._model(**batch)

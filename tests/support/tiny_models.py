@@ -1,5 +1,6 @@
 """Tiny Hugging Face models that fit `support.synthetic`'s tokens."""
 
+import functools
 import itertools
 
 import pytest
@@ -35,11 +36,31 @@ def tiny_model(family, attention="sdpa", **options):
 
 
 def use_stand_in_flash(model, monkeypatch):
-    """Runs transformers' own flash code on the CPU, with `_varlen_stand_in` for the kernel."""
+    """Runs transformers' own flash code with `_varlen_stand_in` for the kernel.
+
+    flash-attn takes only tensors on a GPU. Here the CPU stands for one, but only once `model.to` has moved the
+    model to a device.
+    """
     from transformers import modeling_flash_attention_utils as flash
 
+    moved, to = [], model.to
+
+    def move(*places, **named):
+        moved.extend(place for place in [*places, *named.values()] if isinstance(place, str | torch.device))
+        return to(*places, **named)
+
+    @functools.wraps(_varlen_stand_in)  # transformers reads its signature
+    def varlen(q, k, v, cu_seqlens_q, cu_seqlens_k, **options):
+        if not moved or len({tensor.device for tensor in (q, k, v, cu_seqlens_q, cu_seqlens_k)}) > 1:
+            raise RuntimeError("all tensors must be on CUDA")
+        if not q.dtype == k.dtype == v.dtype in (torch.float16, torch.bfloat16):
+            raise RuntimeError("FlashAttention only support fp16 and bf16 data type")
+        return _varlen_stand_in(q, k, v, cu_seqlens_q, cu_seqlens_k, **options)
+
+    monkeypatch.setattr(model, "to", move)
+
     def kernels(*_, **__):  # transformers' own list of them has grown
-        return None, _varlen_stand_in, *[None] * (3 if hasattr(flash, "_flash_with_kvcache_fn") else 2)
+        return None, varlen, *[None] * (3 if hasattr(flash, "_flash_with_kvcache_fn") else 2)
 
     monkeypatch.setattr(flash, "_lazy_imports", kernels)
     monkeypatch.setattr(flash, "_loaded_implementation", None)

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from maskmill.loader import Collator, Loader, ShardDataset, check_model
-from maskmill.schemas import UsageError
+from maskmill.schemas import Mixture, UsageError
 from support.synthetic import write_dataset
 from support.tiny_models import (
     FAMILIES,
@@ -80,6 +80,15 @@ def test_autocast_inside_the_model_is_not_taken_for_a_fault(packed, device):
     assert check_model(model, packed)["dtype"] == torch.float32
 
 
+def test_a_mixture_is_checked_on_its_packed_rows_and_must_fit_with_its_longest(mlm, unpacked):
+    mixture = Mixture(sources={"long": unpacked, "packed": mlm.path})
+    assert check_model(fresh_model(), mixture)["dtype"] == torch.float32
+    with pytest.raises(UsageError, match="sees the other sequences"):
+        check_model(with_changed_arguments(fresh_model(), LEAKS["no mask"]), mixture)
+    with pytest.raises(UsageError, match="rows of 200 tokens"):
+        check_model(fresh_model(max_position_embeddings=24), mixture)
+
+
 @pytest.mark.parametrize("length", [8, 9, 24])
 def test_short_rows_can_be_checked(tmp_path, length):
     model = fresh_model("modernbert")
@@ -92,7 +101,9 @@ def test_short_rows_can_be_checked(tmp_path, length):
 def test_flash_attention_is_checked(packed, monkeypatch):
     model = fresh_model("modernbert")
     use_stand_in_flash(model, monkeypatch)
-    assert check_model(model, packed)
+    with pytest.raises(UsageError, match=r"must be on CUDA.*move the model"):
+        check_model(model, packed)
+    assert check_model(model.to("cpu"), packed)["dtype"] == torch.float32  # as it will run: under autocast
     whole_rows = torch.tensor([0, 160, 320], dtype=torch.int32)
     with_changed_arguments(model, lambda _: {"cu_seq_lens_q": whole_rows, "cu_seq_lens_k": whole_rows})
     with pytest.raises(UsageError, match="sees the other sequences"):

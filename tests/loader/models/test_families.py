@@ -68,7 +68,12 @@ def test_flash_arguments_keep_sequences_apart_in_a_stand_in_kernel(long_rows, fa
     use_stand_in_flash(model, monkeypatch)
     batch = first_batch(long_rows, model_config=model.config)
     assert "attention_mask" not in batch
-    assert worst_difference(model(**batch).logits, tiny_model(family), first_batch(long_rows)) < 1e-4
+    run = torch.autocast("cpu", torch.float16)(model.to("cpu"))
+    assert worst_difference(run(**batch).logits, tiny_model(family), first_batch(long_rows)) < 0.05
+    whole_rows = torch.arange(0, 1201, 200, dtype=torch.int32)
+    leaking = batch | dict.fromkeys(["cu_seq_lens_q", "cu_seq_lens_k"], whole_rows)
+    leaking |= dict.fromkeys(["max_length_q", "max_length_k"], 200)
+    assert worst_difference(run(**leaking).logits, tiny_model(family), first_batch(long_rows)) > 0.2
 
 
 @families
