@@ -95,7 +95,9 @@ def _add_graph(job: Job, inputs: list[str], output: str, config: Config) -> None
     from maskmill.pipeline.graph import build_graph
 
     workers = job.context.local_workers if job.is_local else CLUSTER_WORKERS
-    workload = plan_workload(inputs, config, exclude=storage.absolute(output), workers=workers)
+    workload = plan_workload(
+        inputs, config, exclude=storage.absolute(output), workers=workers, has_relay=job.is_local
+    )
     tokenizer = load_tokenizer(config)
     exclusions = load_exclusions(config)
     if job.open(config, tokenizer, (workload.tasks, exclusions.digest), text_bytes=workload.text_bytes):

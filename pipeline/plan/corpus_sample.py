@@ -81,8 +81,7 @@ def sample_corpus(slices: list[FileSlice], config: Config) -> CorpusSample:
         first = own[0].file_slice
         if first.stored_bytes < first.file_size and not all(found.texts for found in own):
             # A slice that lies inside one huge record yields no text, so read the file from its start.
-            whole = dataclasses.replace(first, start=0, stored_bytes=first.file_size)
-            own = [probe(whole, sum(found.represents for found in own))]
+            own = [probe(first.whole(), sum(found.represents for found in own))]
         _use_declared_size(own, config)
         return own
 

@@ -2,9 +2,8 @@
 
 import collections
 import contextlib
-import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import NamedTuple
 
 from maskmill.schemas.config import Config
@@ -12,7 +11,10 @@ from maskmill.schemas.errors import DataError
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read.corpus_checks import FORMAT
 from maskmill.transforms.read.files.members import files_in
+from maskmill.transforms.read.files.relay import Relay
+from maskmill.transforms.read.files.shares import needs_a_pass, shared_files
 from maskmill.transforms.read.formats.format import Sniffed, boundary_of, formats
+from maskmill.transforms.read.formats.sniffing import sniff
 from maskmill.transforms.read.streams import boundaries, limits
 from maskmill.transforms.read.streams.input_file import FileSlice, InputFile, one_line
 
@@ -37,14 +39,36 @@ def read_slice(file_slice: FileSlice, config: Config, tally: Tally) -> Iterator[
 
     The batches' `stored_bytes` add up to the slice's, unless it has no documents and so no batches.
     """
-    with _opened(file_slice, config, tally) as source, contextlib.closing(files_in(source)) as files:
-        groups = (
-            (group, sniffed.format == "text")
-            for file, sniffed in files
-            for group in _documents(file, sniffed)
-            if group
-        )
-        yield from _batches(file_slice, source, groups)
+    return read_slices([file_slice], config, tally)
+
+
+def read_slices(
+    slices: Iterable[FileSlice], config: Config, tally: Tally, relay: Relay | None = None
+) -> Iterator[Texts]:
+    """A batch can span small files. A full one is held until more comes, so that the last gets the remaining bytes."""
+    batch: list[bytes] = []
+    size, is_plain = 0, False
+    before = reached = reported = (
+        0  # the stored bytes of earlier slices, of all documents, of earlier batches
+    )
+    for file_slice in slices:
+        with (
+            _opened(file_slice, config, tally) as source,
+            contextlib.closing(_own_files(source, relay)) as files,
+        ):
+            for file, sniffed in files:
+                for group in filter(None, _documents(file, sniffed)):
+                    is_full = size >= limits.BATCH_BYTES or len(batch) >= _MAX_BATCH_DOCUMENTS
+                    if batch and (is_full or is_plain != (sniffed.format == "text")):
+                        yield Texts(batch, is_plain, reached - reported)
+                        batch, size, reported = [], 0, reached
+                    batch += group
+                    size, is_plain = size + sum(map(len, group)), sniffed.format == "text"
+                    reached = max(reached, before + min(source.position, file_slice.end) - file_slice.start)
+            source.check_unchanged()
+        before += file_slice.stored_bytes
+    if batch:
+        yield Texts(batch, is_plain, before - reported)
 
 
 def read_with_places(
@@ -59,7 +83,10 @@ def read_with_places(
         member = file.location[len(file_slice.location) + 1 :] or None
         return Place(file_slice.location, file.lines_before() + lines[index] + 1, member)
 
-    with _opened(file_slice, config, Tally()) as source, contextlib.closing(files_in(source)) as files:
+    with (
+        _opened(file_slice, config, Tally()) as source,
+        contextlib.closing(_own_files(source, None)) as files,
+    ):
         for file, sniffed in files:
             file.places = []
             for group in _documents(file, sniffed):
@@ -71,7 +98,7 @@ def read_with_places(
 @contextlib.contextmanager
 def _opened(file_slice: FileSlice, config: Config, tally: Tally) -> Iterator[InputFile]:
     try:
-        with contextlib.closing(InputFile(file_slice, config, tally)) as source:
+        with InputFile(file_slice, config, tally) as source:
             source.check_unchanged()
             source.look_ahead = functools.partial(_expand_all, file_slice, config)
             yield source
@@ -86,9 +113,8 @@ def _opened(file_slice: FileSlice, config: Config, tally: Tally) -> Iterator[Inp
 
 def _expand_all(file_slice: FileSlice, config: Config) -> None:
     """Finds out quickly if a file expands past the limit. Tokenizing all the way there would take minutes."""
-    whole = dataclasses.replace(file_slice, start=0, stored_bytes=file_slice.file_size)
     with (
-        contextlib.closing(InputFile(whole, config, Tally())) as source,
+        InputFile(file_slice.whole(), config, Tally()) as source,
         contextlib.closing(files_in(source)) as files,
     ):
         for _, sniffed in files:
@@ -107,46 +133,22 @@ def _documents(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
         raise source.error(
             f"is read as {sniffed.format}, which has no fields for --where; leave out one of them"
         )
-    for group in (group for part in _own_parts(source, sniffed) for group in known.read(source, part)):
+    for group in known.read(source, sniffed):
         if max(map(len, group), default=0) > limits.MAX_RECORD_BYTES:
             raise source.too_large(None)
         yield group
 
 
-def _own_parts(source: InputFile, sniffed: Sniffed) -> Iterator[Sniffed]:
-    """The file with only this slice's records. If it can't be cut after all, its first slice reads it all."""
-    is_whole = source.slice.stored_bytes == source.slice.file_size
-    if is_whole or (formats()[sniffed.format].slice_starts and not sniffed.is_sequential):
-        yield sniffed
-    elif not (boundary := boundary_of(source, sniffed)):
-        if source.slice.start == 0:
-            source.slice = dataclasses.replace(source.slice, stored_bytes=source.slice.file_size)
-            yield sniffed
-    elif sniffed.is_sequential:
-        for part in boundaries.owned_stripes(
-            source.slice, sniffed.content, boundary, first_byte=sniffed.first_byte
-        ):
-            source.lines_before = functools.partial(int, part.line)
-            yield sniffed._replace(content=part.chunks, first_byte=part.offset)
-    else:
-        part = boundaries.owned_range(source, boundary, first_byte=sniffed.first_byte)
-        yield sniffed._replace(content=part.chunks, first_byte=part.offset)
-
-
-def _batches(
-    file_slice: FileSlice, source: InputFile, groups: Iterator[tuple[list[bytes], bool]]
-) -> Iterator[Texts]:
-    """A full batch is held until more documents come, so that the last batch gets the remaining stored bytes."""
-    batch: list[bytes] = []
-    size, reported, reached, is_plain = 0, source.slice.start, source.slice.start, False
-    for group, group_is_plain in groups:
-        is_full = size >= limits.BATCH_BYTES or len(batch) >= _MAX_BATCH_DOCUMENTS
-        if is_full or (batch and group_is_plain != is_plain):
-            yield Texts(batch, is_plain, reached - reported)
-            batch, size, reported = [], 0, reached
-        batch += group
-        size, is_plain = size + sum(map(len, group)), group_is_plain
-        reached = max(reached, min(source.position, file_slice.end))
-    source.check_unchanged()
-    if batch:
-        yield Texts(batch, is_plain, file_slice.end - reported)
+def _own_files(source: InputFile, relay: Relay | None) -> Generator[tuple[InputFile, Sniffed], None, None]:
+    """The file or its members, with only this slice's records."""
+    if source.slice.stored_bytes == source.slice.file_size:
+        yield from files_in(source)
+    elif source.is_transcoded or needs_a_pass(next(source.chunks(0, 512), b"")):
+        yield from shared_files(source, relay)
+    elif formats()[(sniffed := sniff(source)).format].slice_starts:
+        yield source, sniffed
+    elif boundary := boundary_of(source, sniffed):
+        first_byte, content = boundaries.owned_range(source, boundary, sniffed.first_byte)
+        yield source, sniffed._replace(first_byte=first_byte, content=content)
+    elif source.slice.start == 0:  # it can't be cut after all
+        yield source, sniffed

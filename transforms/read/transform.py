@@ -3,22 +3,22 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import apache_beam as beam
 
 from maskmill.schemas.config import Config, keyword_errors
 from maskmill.schemas.tally import Tally, sum_tallies
-from maskmill.transforms.read import FileSlice, read_slice
-from maskmill.transforms.read.files.workload import (
-    CLUSTER_WORKERS,
-    Workload,
-    input_list,
-    plan_workload,
-    stored_bytes,
-)
-from maskmill.transforms.runtime.context import context_of
+from maskmill.transforms.read.files.relay import relay_for
+from maskmill.transforms.read.files.workload import CLUSTER_WORKERS, Workload, input_list, plan_workload
+from maskmill.transforms.read.reader import read_slices
+from maskmill.transforms.read.streams.input_file import FileSlice
+from maskmill.transforms.runtime.context import Parcel, context_of
 from maskmill.transforms.runtime.elements import count
 from maskmill.transforms.runtime.monitor import Monitor
+
+#: How to read some documents again, to find the place of one.
+Origin = tuple[tuple[FileSlice, ...], Config]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,15 +29,14 @@ class Documents:
     _plain: bool
     _tally: Tally
     _ends_task: str | None = None  # names the task, in its last batch
-    _origin: tuple[FileSlice, Config] | None = None  # how to read them again, to find a document's place
+    _origin: Origin | None = None
 
     @property
     def texts(self) -> list[str]:
         return [document.decode() for document in self._utf8]
 
 
-@dataclasses.dataclass(frozen=True)
-class _Task:
+class _Task(NamedTuple):
     name: str | None
     slices: tuple[FileSlice, ...]
     tally: Tally
@@ -56,25 +55,29 @@ class ReadDocuments(beam.PTransform):  # type: ignore[misc]
     @keyword_errors()
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection[Documents]:
         context = context_of(begin.pipeline)
-        workers = context.local_workers if context.local_folder else CLUSTER_WORKERS
-        workload = context.prepared(Workload) or plan_workload(self._inputs, self._config, workers=workers)
-        # The DirectRunner deals tasks out in turn, so sorting them gives each worker a similar share.
-        by_size = sorted(workload.tasks, key=stored_bytes, reverse=True)
-        tasks = [_Task(workload.name_of(task), task, Tally()) for task in by_size]
-        tasks.append(_Task(None, (), workload.tally))  # carries the counts of files found and skipped
-        return (
-            begin
-            | "Tasks" >> beam.Create(tasks)
-            | "Read" >> beam.FlatMap(_read, self._config, context.monitor).with_output_types(Documents)
+        folder = context.local_folder
+        workers = context.local_workers if folder else CLUSTER_WORKERS
+        workload = context.prepared(Workload) or plan_workload(
+            self._inputs, self._config, workers=workers, has_relay=bool(folder)
         )
+        # A local runner deals elements out once, in turn, so each worker's tasks are chosen here and are one element.
+        hands = [
+            [_Task(workload.name_of(task), task, Tally()) for task in hand]
+            for hand in workload.dealt(workers if folder else len(workload.tasks))
+        ] or [[]]
+        hands[-1].append(_Task(None, (), workload.tally))  # carries the counts of files found and skipped
+        relay = Parcel(relay_for(workload.tasks, folder) if folder else None, folder)
+        read = beam.FlatMap(_read, self._config, relay, context.monitor).with_output_types(Documents)
+        return begin | "Tasks" >> beam.Create([Parcel(hand, folder) for hand in hands]) | "Read" >> read
 
 
-def _read(task: _Task, config: Config, monitor: Monitor) -> Iterator[Documents]:
-    tally = sum_tallies([task.tally])
+def _read(tasks: Parcel, config: Config, relay: Parcel, monitor: Monitor) -> Iterator[Documents]:
     with monitor.reporting_errors():
-        for file_slice in task.slices:
-            for texts in read_slice(file_slice, config, tally):
-                yield Documents(texts.documents, texts.plain, Tally(), _origin=(file_slice, config))
+        opened_relay = relay.open()
+        for task in tasks.open():
+            tally = sum_tallies([task.tally])
+            for texts in read_slices(task.slices, config, tally, opened_relay):
+                yield Documents(texts.documents, texts.plain, Tally(), _origin=(task.slices, config))
                 monitor.advance(texts.stored_bytes)
-    count(tally)
-    yield Documents([], False, tally, task.name)
+            count(tally)
+            yield Documents([], False, tally, task.name)

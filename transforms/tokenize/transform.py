@@ -11,8 +11,8 @@ import pyarrow as pa
 from maskmill.schemas.config import Config, keyword_errors
 from maskmill.schemas.errors import DataError, MaskmillError
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.read import FileSlice, normalise, read_with_places
-from maskmill.transforms.read.transform import Documents
+from maskmill.transforms.read import normalise, read_with_places
+from maskmill.transforms.read.transform import Documents, Origin
 from maskmill.transforms.runtime.context import Context, Parcel, context_of
 from maskmill.transforms.runtime.elements import ConfiguredTransform, LazyCoder, count
 from maskmill.transforms.tokenize.batching import DocumentBatcher
@@ -73,9 +73,7 @@ class _TokenizeFn(beam.DoFn):  # type: ignore[misc]
         self._batcher, self._merger = DocumentBatcher(), BlockMerger()
         self._census = Census()
         self._cleaning = Tally()
-        self._origins: list[
-            tuple[FileSlice, Config]
-        ] = []  # of the documents in the batcher, and earlier ones
+        self._origins: list[Origin] = []  # of the documents in the batcher, and earlier ones
 
     def process(self, element: Any) -> Iterator[TokenBlock]:
         ended_task = None
@@ -127,9 +125,9 @@ class _TokenizeFn(beam.DoFn):  # type: ignore[misc]
         return TokenBlock(self._merger.finish(), census, self._config, ended_task)
 
 
-def _place_of(document: bytes, origins: list[tuple[FileSlice, Config]]) -> str:
+def _place_of(document: bytes, origins: list[Origin]) -> str:
     """Documents travel without their places, so this reads their files again."""
-    for origin in reversed(origins):
+    for origin in ((file_slice, config) for slices, config in reversed(origins) for file_slice in slices):
         with contextlib.suppress(DataError):
             for documents, place_of in read_with_places(*origin):
                 if document in documents:

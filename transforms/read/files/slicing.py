@@ -2,8 +2,10 @@
 
 import concurrent.futures
 import contextlib
+import functools
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
@@ -12,6 +14,7 @@ from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.storage import Entry
 from maskmill.schemas.tally import Tally
+from maskmill.transforms.read.files.shares import needs_a_pass
 from maskmill.transforms.read.formats.format import (
     Sniffed,
     boundary_of,
@@ -26,29 +29,31 @@ from maskmill.transforms.read.streams.input_file import FileSlice, InputFile, ev
 
 _PEEKED_BYTES = 4096
 _REMOTE_LOOKUPS = 32
-#: With more, a slice would spend longer decompressing the file than tokenizing its share.
-_MAX_SHARES = 16
+#: With more slices of one file, the pass over it takes longer than a slice's share of the tokenizing.
+_MAX_SHARES, _MAX_RELAYED_SHARES = 16, 64
 
 
 def plan_slices(
-    files: Sequence[Entry], config: Config, *, slice_bytes: int, workers: int = 1
+    files: Sequence[Entry], config: Config, *, slice_bytes: int, workers: int = 1, has_relay: bool = False
 ) -> list[FileSlice]:
     """Slices of about `slice_bytes` that together cover the files.
 
-    Each slice of a compressed file or an archive passes over all of it. So such a file is cut only if it would
-    leave some of the `workers` idle, and into no more slices than there are workers.
+    A compressed file or an archive is cut only if it would leave some of the `workers` idle, and into no more
+    slices than can run at once. Without a relay, each of them makes its own pass over the file.
 
     Only the balance of work depends on this. If a worker later finds that a file can't be cut after all,
     its first slice reads it all and the others yield nothing.
     """
-    total = sum(file.size for file in files)
+    total, most = sum(file.size for file in files), _MAX_RELAYED_SHARES if has_relay else _MAX_SHARES
 
-    def shares_of(file: Entry) -> int:
-        """So many that none is over half of one worker's part of the corpus."""
-        return min(workers, _MAX_SHARES, -(-file.size // slice_bytes), -(-2 * workers * file.size // total))
+    def shares_of(file: Entry, *, is_slow: bool = False) -> int:
+        """So many that none is over half of one worker's part of the corpus, but a slow pass is not repeated."""
+        parts = workers * file.size / total
+        wanted = (int(parts) if has_relay else 1) if is_slow else math.ceil(2 * parts)
+        return max(1, min(workers, most, -(-file.size // slice_bytes), wanted))
 
     def starts_of(file: Entry) -> list[int]:
-        return _starts(file, config, slice_bytes, shares_of(file))
+        return _starts(file, config, slice_bytes, functools.partial(shares_of, file))
 
     large = [
         file
@@ -62,31 +67,26 @@ def plan_slices(
     else:
         starts = {file: starts_of(file) for file in large}
     return [
-        _slice(file, start, end)
+        FileSlice(file.location, start, end - start, file.size, file.modified_ns)
         for file in files
         for start, end in itertools.pairwise([*starts.get(file, [0]), file.size])
     ]
 
 
-def _slice(file: Entry, start: int, end: int) -> FileSlice:
-    size, time = file.size, file.modified_ns
-    return FileSlice(
-        location=file.location, start=start, stored_bytes=end - start, file_size=size, modified_ns=time
-    )
-
-
-def _starts(file: Entry, config: Config, slice_bytes: int, shares: int) -> list[int]:
+def _starts(file: Entry, config: Config, slice_bytes: int, shares_of: Callable[..., int]) -> list[int]:
     # A file that can't be read is left whole, so that its reader reports the error.
+    whole = FileSlice(file.location, 0, file.size, file.size, file.modified_ns)
     with (
         contextlib.suppress(OSError, DataError, ValueError, pa.ArrowException),
-        contextlib.closing(InputFile(_slice(file, 0, file.size), config, Tally())) as source,
+        InputFile(whole, config, Tally()) as source,
     ):
         if source.is_transcoded:
             return [0]
         head = source.read(0, _PEEKED_BYTES)
+        if needs_a_pass(head):
+            shares = shares_of(is_slow=not compression.is_cheap_to_repeat(head))
+            return even_starts(0, file.size, shares if shares > 1 and _can_be_shared(source) else 1)
         name = format_by_magic(head)
-        if compression.compression_of(head) or name in archives.MAGIC:
-            return even_starts(0, file.size, shares if shares > 1 and _can_be_shared(source, head) else 1)
         if name and (slice_starts := formats()[name].slice_starts):
             return slice_starts(source, slice_bytes)
         if not name and _has_boundaries(source, head):
@@ -94,8 +94,8 @@ def _starts(file: Entry, config: Config, slice_bytes: int, shares: int) -> list[
     return [0]
 
 
-def _can_be_shared(source: InputFile, head: bytes) -> bool:
-    if source.config.encoding == "auto" or not compression.is_cheap_to_repeat(head):
+def _can_be_shared(source: InputFile) -> bool:
+    if source.config.encoding == "auto":  # finding the encoding can take a whole pass
         return False
     sniffed = sniff(source)
     return sniffed.format in archives.MAGIC or bool(boundary_of(source, sniffed))

@@ -1,7 +1,9 @@
 """Groups the slices of the input into tasks of about equal size."""
 
 import dataclasses
+import functools
 import hashlib
+import heapq
 import os
 from collections.abc import Iterable, Sequence
 
@@ -18,7 +20,9 @@ from maskmill.transforms.read.streams.input_file import FileSlice
 #: How many workers share a large compressed file where their real number isn't known.
 CLUSTER_WORKERS = 16
 _SMALLEST, _LARGEST = 2**21, 2**26
-_TASKS_WANTED = 64  # enough to keep many cores busy to the end
+#: A corpus gets at least half of `_FEWEST_TASKS`, and then tasks of `_USUAL` size until there are `_MANY_TASKS`:
+#: enough to keep 200 workers busy to the end. Each task leaves a file that every shard must open.
+_FEWEST_TASKS, _USUAL, _MANY_TASKS = 64, 2**24, 2048
 _BYTES_PER_FILE = 2**13  # opening a file costs about as much as reading this
 _COMPRESSED = (*compression.SUFFIXES, ".tgz", ".tbz2", ".txz", ".tzst", ".zip")
 _USUAL_EXPANSION = 3  # of compressed text
@@ -35,12 +39,28 @@ class Workload:
         """Roughly, from the files' sizes and names alone."""
         return sum(_text_bytes(part.location, part.stored_bytes) for task in self.tasks for part in task)
 
+    def dealt(self, workers: int) -> list[list[tuple[FileSlice, ...]]]:
+        """The tasks of each worker that gets any, largest first. Each goes to the one that has the least so far."""
+        hands: list[list[tuple[FileSlice, ...]]] = [[] for _ in self.tasks[:workers]]
+        loads = [(0, number) for number in range(len(hands))]
+        weights = [sum(_weight(part.location, part.stored_bytes) for part in task) for task in self.tasks]
+        for index in sorted(range(len(weights)), key=weights.__getitem__, reverse=True):
+            load, number = loads[0]
+            hands[number].append(self.tasks[index])
+            heapq.heapreplace(loads, (load + weights[index], number))
+        return hands
+
     def name_of(self, task: tuple[FileSlice, ...]) -> str:
         return hashlib.sha256(ascii((self.recipe, task)).encode()).hexdigest()[:32]
 
 
 def plan_workload(
-    inputs: Sequence[str], config: Config, *, exclude: str | None = None, workers: int = 1
+    inputs: Sequence[str],
+    config: Config,
+    *,
+    exclude: str | None = None,
+    workers: int = 1,
+    has_relay: bool = False,
 ) -> Workload:
     """The size of a task follows from the corpus alone, so a rerun with other workers finds the same tasks.
 
@@ -58,24 +78,33 @@ def plan_workload(
                 "pass iter(texts), or a table with a text column"
             ) from None
         raise
-    total = sum(file.size + _BYTES_PER_FILE for file in files)
-    size = min(_LARGEST, max(_SMALLEST, 2 ** (total // _TASKS_WANTED).bit_length()))
+    total = sum(_weight(file.location, file.size) for file in files)
+    largest, smallest = (2 ** (total // count).bit_length() for count in (_FEWEST_TASKS, _MANY_TASKS))
+    size = min(_LARGEST, max(_SMALLEST, smallest, min(_USUAL, largest)))
     tasks: list[list[FileSlice]] = []
     room = 0
-    for file_slice in plan_slices(files, config, slice_bytes=size, workers=workers):
-        if file_slice.stored_bytes > room or not tasks:
+    for file_slice in plan_slices(files, config, slice_bytes=size, workers=workers, has_relay=has_relay):
+        weight = _weight(file_slice.location, file_slice.stored_bytes)
+        if weight - _BYTES_PER_FILE > room or not tasks:
             tasks.append([])
             room = size
         tasks[-1].append(file_slice)
-        room -= file_slice.stored_bytes + _BYTES_PER_FILE
+        room -= weight
     return Workload([tuple(task) for task in tasks], tally)
 
 
+def _weight(location: str, size: int) -> int:
+    return _text_bytes(location, size) + _BYTES_PER_FILE
+
+
 def _text_bytes(location: str, size: int) -> int:
-    known = formats().get(format_by_name(location) or "")
-    return size * (
-        _USUAL_EXPANSION if location.lower().endswith(_COMPRESSED) else known.expansion if known else 1
-    )
+    return size * _expansion(location[location.rfind(".") :])
+
+
+@functools.lru_cache(maxsize=64)
+def _expansion(suffix: str) -> int:
+    known = formats().get(format_by_name(suffix) or "")
+    return _USUAL_EXPANSION if suffix.lower() in _COMPRESSED else known.expansion if known else 1
 
 
 def _is_text(given: str) -> bool:

@@ -31,7 +31,7 @@ def sniff(source: InputFile) -> Sniffed:
             break
     head = b"".join(chunk for chunk, _ in peeked)[: limits.HEAD_BYTES]
     chunks = itertools.chain(peeked, chunks)
-    is_sequential = bool(method) or source.is_member or source.is_transcoded
+    is_sequential = bool(method or source.depth) or source.is_transcoded
     if container := _container(source, head, method):
         return Sniffed(format=container, is_sequential=is_sequential, content=_content(source, chunks, 0))
 
@@ -62,9 +62,7 @@ def sniff(source: InputFile) -> Sniffed:
 
 
 def _refused(source: InputFile, message: str) -> DataError:
-    return source.error(
-        message + (" (to get at this member, unpack its archive)" if source.is_member else "")
-    )
+    return source.error(message + (" (to get at this member, unpack its archive)" if source.depth else ""))
 
 
 def _open(source: InputFile) -> tuple[str | None, Iterator[tuple[bytes, int]]]:

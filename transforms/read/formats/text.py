@@ -59,7 +59,7 @@ def _mode(source: InputFile, sniffed: Sniffed) -> str:
     """Where the file's documents end: a value of `--documents`, or "separator"."""
     if source.config.document_separator:
         return "separator"
-    if source.config.documents or source.is_member:
+    if source.config.documents or source.depth:
         return source.config.documents or "file"
     return "blank-line" if _BLANK_LINE.search(b"".join(stripped([sniffed.head]))) else "line"
 

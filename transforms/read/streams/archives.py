@@ -1,28 +1,25 @@
 """The members of tar and zip archives, read as streams. Nothing is ever extracted under a member's name."""
 
 import contextlib
-import dataclasses
 import io
-import shutil
 import struct
 import tarfile
 import tempfile
 import zipfile
-import zlib
-from collections.abc import Callable, Generator, Iterator
-from functools import partial
-from typing import IO, Any, BinaryIO, NamedTuple, cast
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple, cast
+
+from isal import igzip_lib, isal_zlib
 
 from maskmill.schemas.errors import DataError
 from maskmill.transforms.read.streams import limits
-from maskmill.transforms.read.streams.input_file import ChunkStream, InputFile
+from maskmill.transforms.read.streams.input_file import ChunkStream, FileSlice, InputFile
 
 KIND_BY_SUFFIX = {**dict.fromkeys(("tar", "tgz", "tbz2", "txz", "tzst"), "tar"), "zip": "zip"}
 MAGIC = {"tar": rb"(?s:.{257})ustar(?:\0|  \0)", "zip": rb"PK(?:\x03\x04|\x05\x06)"}
 _DAMAGE = (
     tarfile.TarError,
     zipfile.BadZipFile,
-    zlib.error,
     struct.error,
     EOFError,
     ValueError,
@@ -32,45 +29,46 @@ _DAMAGE = (
 #: Word, Excel and EPUB files are zip archives with one of these in them.
 _DOCUMENT_PARTS = {"[Content_Types].xml", "mimetype"}
 _SPOOLED_IN_MEMORY = 8 << 20
+_LOCAL_ZIP_HEADER = struct.Struct("<4s22xHH")  # its magic number, and the lengths of two fields that follow
 
 
-class Listed(NamedTuple):
-    name: str
+class Member(NamedTuple):
+    path: str
     size: int
-    open: Callable[[], IO[bytes] | None] | None  # None for a link, a pipe or a device
+    depth: int = 1  # how many archives it lies in
+    checksum: int | None = None  # CRC-32, in a zip archive
+    is_deflated: bool = False
 
 
-class Member(InputFile):
-    def __init__(self, archive: InputFile, kind: str, listed: Listed, is_shared: bool) -> None:
-        self._archive, self._kind, self._offset = archive, kind, 0
-        start, end = 0, listed.size
-        if is_shared:  # rounded up, so that only the first slice starts at 0
-            start, end = (
-                -(-at * listed.size // archive.slice.file_size)
-                for at in (archive.slice.start, archive.slice.end)
-            )
-        location = f"{archive.location}/{listed.name}"
-        file_slice = dataclasses.replace(
-            archive.slice, location=location, start=start, stored_bytes=end - start, file_size=listed.size
-        )
-        with explained(archive, kind):
-            file = cast(BinaryIO, listed.open and listed.open())
-            if archive.config.encoding == "auto":  # guessing may take a pass of its own
-                stream, file = file, cast(BinaryIO, tempfile.SpooledTemporaryFile(_SPOOLED_IN_MEMORY))  # noqa: SIM115
-                shutil.copyfileobj(stream, file)
-                file.seek(0)
-        super().__init__(file_slice, archive.config, archive.tally, file)
-        self.is_member, self.is_remote = True, False
+#: Each with its stored bytes, which can be read until the next is taken. None for a link, a pipe or a device.
+Members = Iterator[tuple[Member, Iterator[bytes] | None]]
 
-    def read(self, offset: int, size: int) -> bytes:
-        with explained(self._archive, self._kind):
-            if offset != self._offset:
-                self.file.seek(offset)
-            data = self.file.read(size)
-            if len(data) < size:
-                raise EOFError("a member ends early")
-        self._offset = offset + size
-        return data
+
+class MemberFile(InputFile):
+    def __init__(self, archive: InputFile, member: Member, chunks: Iterator[bytes]) -> None:
+        file_slice = FileSlice(member.path, 0, member.size, member.size, 0)
+        super().__init__(file_slice, archive.config, archive.tally, io.BytesIO())
+        self.depth, self.is_remote, self._archive = member.depth, False, archive
+        self._chunks = chunks if member.checksum is None else self._unzipped(member, chunks)
+        if self.config.encoding == "auto":  # guessing may take a pass of its own
+            self.file = cast(BinaryIO, tempfile.SpooledTemporaryFile(_SPOOLED_IN_MEMORY))  # noqa: SIM115
+            for chunk in self._chunks:
+                self.file.write(chunk)
+
+    def chunks(self, start: int, end: int) -> Iterator[bytes]:
+        return super().chunks(start, end) if self.config.encoding == "auto" else self._chunks
+
+    def _unzipped(self, member: Member, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        """Not left to `zipfile`, so that the worker that owns a member does this, and twice as fast."""
+        size = checksum = 0
+        with contextlib.suppress(igzip_lib.IsalError):
+            for chunk in _inflated(chunks) if member.is_deflated else chunks:
+                size, checksum = size + len(chunk), isal_zlib.crc32(chunk, checksum)
+                if size > member.size:
+                    break
+                yield chunk
+        if (size, checksum) != (member.size, member.checksum):
+            raise self.error("is damaged, as its size or checksum is wrong; fetch the zip archive again")
 
     def count_expansion(self, size: int, position: int | None = None) -> None:
         self._archive.count_expansion(size)  # the limit is on all that the file on disk holds
@@ -79,6 +77,14 @@ class Member(InputFile):
 
     def check_ahead(self) -> None:
         self._archive.check_ahead()
+
+
+def _inflated(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    stream = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_DEFLATE)
+    for stored in chunks:
+        while not stream.eof and (chunk := stream.decompress(stored, limits.CHUNK_BYTES)):
+            stored = b""
+            yield chunk
 
 
 @contextlib.contextmanager
@@ -114,27 +120,40 @@ class _StrictHeader(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
-def tar_members(
-    archive: InputFile, content: Iterator[bytes], is_sequential: bool
-) -> Generator[Listed, None, None]:
-    stream = cast(BinaryIO, ChunkStream(content))
+def _stored_chunks(archive: InputFile, kind: str, file: Any, size: int) -> Iterator[bytes]:
+    with explained(archive, kind):
+        for rest in range(size, 0, -limits.CHUNK_BYTES):
+            if len(chunk := file.read(wanted := min(rest, limits.CHUNK_BYTES))) < wanted:
+                raise EOFError("a member ends early")
+            yield chunk
+
+
+def tar_members(archive: InputFile, content: Iterator[bytes], is_sequential: bool) -> Members:
+    stream = io.BufferedReader(ChunkStream(content), 64 << 10)
     # With `ignore_zeros`, joined archives are read to the end, where the compression's checksum is.
     with tarfile.open(
-        fileobj=stream, mode="r|", tarinfo=_StrictHeader, ignore_zeros=True, encoding="utf-8"
+        fileobj=stream, mode="r:", tarinfo=_StrictHeader, ignore_zeros=True, encoding="utf-8"
     ) as tar:
         while header := tar.next():
             tar.members.clear()  # type: ignore[attr-defined]
             if header.issparse():
                 archive.count_expansion(header.size)
             if not header.isdir():
-                yield Listed(
-                    header.name, header.size, partial(tar.extractfile, header) if header.isreg() else None
-                )
+                file = tar.extractfile(header) if header.issparse() else stream
+                chunks = _stored_chunks(archive, "tar", file, header.size) if header.isreg() else None
+                yield Member(header.name, header.size), chunks
 
 
-def zip_members(
-    archive: InputFile, content: Iterator[bytes], is_sequential: bool
-) -> Generator[Listed, None, None]:
+def zip_members(archive: InputFile, content: Iterator[bytes], is_sequential: bool) -> Members:
+    def stored(member: zipfile.ZipInfo) -> Iterator[bytes]:
+        with explained(archive, "zip"):
+            file.seek(member.header_offset)
+            magic, *lengths = _LOCAL_ZIP_HEADER.unpack(file.read(_LOCAL_ZIP_HEADER.size))
+            if magic != b"PK\x03\x04":
+                raise zipfile.BadZipFile("a member has no header")
+            file.read(sum(lengths))
+        yield from _stored_chunks(archive, "zip", file, member.compress_size)
+
     with contextlib.ExitStack() as stack:
         file: Any
         if is_sequential:  # the list of members is at the end
@@ -151,15 +170,13 @@ def zip_members(
         members = [member for member in zipped.infolist() if not member.filename.endswith(("/", "\\"))]
         archive.count_expansion(sum(member.file_size for member in members))
         for member in members:
-            # `zipfile` puts no bound on the output of its other methods.
             if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise archive.error(
                     f"{member.filename!r} is encrypted or doesn't use Deflate; unpack the archive first"
                 )
             archive.advance(member.header_offset)
+            path = member.filename.replace("\\", "/")  # as some Windows programs write paths
             is_link = member.external_attr >> 28 == 0o12
-            yield Listed(
-                member.filename.replace("\\", "/"),  # as some Windows programs write paths
-                member.file_size,
-                None if is_link else partial(zipped.open, member),
-            )
+            is_deflated = member.compress_type == zipfile.ZIP_DEFLATED
+            found = Member(path, member.file_size, checksum=member.CRC, is_deflated=is_deflated)
+            yield found, None if is_link else stored(member)

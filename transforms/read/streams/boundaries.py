@@ -13,19 +13,18 @@ from typing import NamedTuple
 
 from maskmill.transforms.read.streams import limits
 from maskmill.transforms.read.streams.cleaning import count_lines, unify_line_ends
-from maskmill.transforms.read.streams.input_file import FileSlice, InputFile
+from maskmill.transforms.read.streams.input_file import InputFile
 
 LOOKAHEAD_BYTES = 2048  # no boundary's pattern looks further
 #: Past this offset, counting the lines before a slice would delay an error message too long.
 _MAX_COUNTED_BYTES = 4 << 30
 
 
-class Part(NamedTuple):
-    """Some whole records of a file, not yet decoded."""
+class Stripe(NamedTuple):
+    """Where some whole records of a file begin."""
 
     offset: int  # in the decompressed file
-    line: int  # how many lines come before it, besides `InputFile.lines_before`
-    chunks: Iterator[bytes]
+    line: int  # how many lines come before them
 
 
 def boundary_before(next_line: bytes) -> re.Pattern[bytes]:
@@ -36,29 +35,30 @@ def boundary_before(next_line: bytes) -> re.Pattern[bytes]:
 LINE_END = boundary_before(b"")
 
 
-def owned_range(source: InputFile, boundary: re.Pattern[bytes], *, first_byte: int) -> Part:
-    """The slice's records in an uncompressed file, whose text begins at `first_byte`."""
+def owned_range(
+    source: InputFile, boundary: re.Pattern[bytes], first_byte: int
+) -> tuple[int, Iterator[bytes]]:
+    """The offset and bytes of the slice's records in an uncompressed file, whose text begins at `first_byte`."""
     start, end = max(source.slice.start, first_byte), max(source.slice.end, first_byte)
     if source.slice.start > 0:
         for chunk in _up_to_boundary(source, boundary, start):
             start += len(chunk)
             if start > end + LOOKAHEAD_BYTES:
-                return Part(start, 0, iter(()))
+                return start, iter(())
         source.lines_before = functools.partial(_lines_before, source, start)
         if start > _MAX_COUNTED_BYTES:
             source.name_line = lambda index: f"line {index + 1} counting from byte {start}"
     source.position = start
-    return Part(start, 0, _from_start(source, boundary, start, end))
+    return start, _from_start(source, boundary, start, end)
 
 
-def owned_stripes(
-    file_slice: FileSlice, content: Iterator[bytes], boundary: re.Pattern[bytes], *, first_byte: int
-) -> Iterator[Part]:
-    """The slice's records in a file that can only be read from its start, such as a .gz file.
-
-    Every slice decompresses all of it, which is far faster than tokenizing. The content is cut into
-    stripes of about `STRIPE_BYTES`, and the slice keeps those that it owns.
-    """
+def stripes(
+    content: Iterator[bytes], boundary: re.Pattern[bytes] | None, first_byte: int
+) -> Iterator[tuple[Stripe, Iterator[bytes]]]:
+    """Cuts a file that can only be read from its start into stripes of about `STRIPE_BYTES`."""
+    if not boundary:
+        yield Stripe(first_byte, 0), content
+        return
     offset, line, previous = first_byte, 0, b""
 
     def counted(labelled: Iterator[tuple[int, bytes]]) -> Iterator[bytes]:
@@ -67,12 +67,8 @@ def owned_stripes(
             offset, line, previous = offset + len(chunk), line + _line_ends(chunk, previous), chunk
             yield chunk
 
-    for number, labelled in itertools.groupby(
-        _with_stripe_numbers(content, boundary), operator.itemgetter(0)
-    ):
-        chunks = counted(labelled)
-        if file_slice.owns(number):
-            yield Part(offset, line, chunks)
+    for _, labelled in itertools.groupby(_with_stripe_numbers(content, boundary), operator.itemgetter(0)):
+        yield Stripe(offset, line), (chunks := counted(labelled))
         for _ in chunks:
             pass
 

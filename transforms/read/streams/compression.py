@@ -55,7 +55,7 @@ def decompressed(source: InputFile, chunks: Iterator[bytes], compression: str) -
 
 
 def is_cheap_to_repeat(start: bytes) -> bool:
-    """Whether several workers can each decompress this file at little cost in time and memory."""
+    """Whether a pass over this file takes little time and memory."""
     if compression_of(start) != "zstd":
         return compression_of(start) in (None, "gzip")  # bzip2 and xz are no faster than tokenizing
     try:

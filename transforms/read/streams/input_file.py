@@ -1,11 +1,10 @@
 """A slice of a file, and that file while it is being read."""
 
-import dataclasses
 import functools
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, NamedTuple, Self, cast
 
 from maskmill.schemas import storage
 from maskmill.schemas.config import Config
@@ -15,14 +14,12 @@ from maskmill.transforms.read.streams import limits
 from maskmill.transforms.read.streams.cleaning import clean, stripped
 
 _REMOTE_READ_BYTES = 8 << 20  # each read is a request
-_GOLDEN_RATIO = 0x9E3779B97F4A7C15  # its fraction, times 2**64
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
-class FileSlice:
+class FileSlice(NamedTuple):
     """The records of a file that begin in a range of its bytes.
 
-    Of a compressed file or an archive, it is a share of the same size: the stripes or members that it `owns`.
+    Of a compressed file or an archive, it is a share of the same size (see files/shares.py).
     """
 
     location: str
@@ -35,9 +32,8 @@ class FileSlice:
     def end(self) -> int:
         return self.start + self.stored_bytes
 
-    def owns(self, number: int) -> bool:
-        """Multiples of the golden ratio spread evenly over the file, however many there are. 0 is at its start."""
-        return self.start <= (number * _GOLDEN_RATIO % 2**64 * self.file_size) >> 64 < self.end
+    def whole(self) -> "FileSlice":
+        return self._replace(start=0, stored_bytes=self.file_size)
 
 
 def even_starts(start: int, end: int, count: int) -> list[int]:
@@ -53,7 +49,7 @@ class InputFile:
         self.slice, self.config, self.tally = file_slice, config, tally
         self.location = file_slice.location
         self.is_remote = storage.is_remote(file_slice.location)
-        self.is_member = False  # of an archive
+        self.depth = 0  # how many archives it lies in
         #: About how far into the stored file the documents so far reach.
         self.position = file_slice.start
         #: Readers count lines from here. It is a function, as finding out can take a pass over the file.
@@ -79,7 +75,10 @@ class InputFile:
         except storage.TranscodedError:
             self.file, self.is_transcoded = io.BytesIO(), True
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
         self.file.close()
 
     def read(self, offset: int, size: int) -> bytes:
@@ -195,7 +194,7 @@ class InputFile:
 
 
 class ChunkStream(io.RawIOBase):
-    """Chunks of bytes as a file."""
+    """Chunks of bytes as a file, in which one can only go forward."""
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self._chunks = filter(None, chunks)
@@ -204,6 +203,17 @@ class ChunkStream(io.RawIOBase):
 
     def readable(self) -> bool:
         return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        end = offset + (0, self._offset)[whence]
+        if end < self._offset:
+            raise ValueError("a header points backwards")
+        while self._offset < end and self.read(min(end - self._offset, limits.CHUNK_BYTES)):
+            pass
+        return self._offset
 
     def tell(self) -> int:
         return self._offset

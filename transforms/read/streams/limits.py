@@ -7,7 +7,7 @@ SNIFFED_BYTES = 16 << 10
 #: Bytes handled at a time. Small enough that each pass over them finds them in the cache.
 CHUNK_BYTES = 256 << 10
 BATCH_BYTES = 1 << 20
-#: The slices of a compressed file take turns at stripes of this much of its content.
+#: The slices of a compressed file get its content in stripes of about this size.
 STRIPE_BYTES = 1 << 20
 
 #: text8 is 100 MB on one line. A record at this limit can still be read in under 2 GB.

@@ -176,6 +176,10 @@ def test_a_compressed_file_is_not_shared_where_that_costs_more_than_it_saves(sav
     inputs = {tmp_path / "many": 8, save("a.xz", COMPRESSORS["xz"](data)): 1, save("a.zst", long_window): 1}
     for path, count in inputs.items():
         assert len(plan_slices(find_files([path])[0], CONFIG, slice_bytes=50, workers=4)) == count
+    relayed = plan_slices(
+        find_files([tmp_path / "a.xz"])[0], CONFIG, slice_bytes=50, workers=4, has_relay=True
+    )
+    assert len(relayed) == 4
     assert read(tmp_path / "a.zst").documents == DOCUMENTS * 20
 
 
