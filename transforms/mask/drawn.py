@@ -22,7 +22,7 @@ from maskmill.schemas.masking import SCHEMES, MaskRule
 from maskmill.transforms.mask.masker import Masker
 from maskmill.transforms.mask.text import RowTokens
 from maskmill.transforms.mask.weights import weights_by_id
-from maskmill.transforms.numeric.arrays import Int64s, UInt32s, UInt64s
+from maskmill.transforms.numeric.arrays import Int64s, Tokens, UInt64s
 from maskmill.transforms.numeric.compiled import lean_kernel
 from maskmill.transforms.numeric.draws import draw
 from maskmill.transforms.tokenize.tokenizer.definition import Definition
@@ -64,7 +64,7 @@ class MaskDrawer:
         sequence_counts: NDArray[Any],
         keys: UInt64s,
         rules: Sequence[MaskRule | None],
-    ) -> tuple[Int64s, UInt32s]:
+    ) -> tuple[Int64s, Tokens]:
         """Where in the flat batch to predict, and what the model sees there. It changes no argument.
 
         `input_ids` is [row, width], with each row's sequences at its start. `sequence_lengths` is the stored column
@@ -75,7 +75,7 @@ class MaskDrawer:
         counts, lengths = sequence_counts.astype(np.int64), sequence_lengths.astype(np.int64)
         sequence_keys = np.empty(len(lengths), np.uint64)
         _key_sequences(keys.astype(np.uint64), counts, sequence_keys)
-        places, seen = [np.empty(0, np.int64)], [np.empty(0, np.uint32)]
+        places, seen = [np.empty(0, np.int64)], [tokens[:0]]
         distinct = dict.fromkeys(rules)
         for rule in filter(None, distinct):
             rows, own_keys = RowTokens(tokens, row_starts, counts, lengths), sequence_keys

@@ -13,13 +13,14 @@ from maskmill.schemas.config import Config, makes_pairs, masks_per_row, rate_of
 from maskmill.schemas.masking import MaskRule
 from maskmill.schemas.shards import shard_schema, token_dtype
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.mask.masker import Masker
+from maskmill.transforms.mask.masker import Masker, Masks
 from maskmill.transforms.mask.text import RowTokens
 from maskmill.transforms.mask.weights import weights_by_id
-from maskmill.transforms.numeric.arrays import bounds_of
+from maskmill.transforms.numeric.arrays import Int64s, UInt64s
+from maskmill.transforms.numeric.compiled import lean_kernel
 from maskmill.transforms.numeric.draws import draw, purpose_key
 from maskmill.transforms.pack.packed_shard import PackedShard
-from maskmill.transforms.pack.rows import Rows, join_rows, list_array
+from maskmill.transforms.pack.rows import Rows, join_rows, list_array, offsets_of
 from maskmill.transforms.runtime.options import after_step
 from maskmill.transforms.shuffle.shuffled_shard import ShardInfo
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, check_words
@@ -83,20 +84,14 @@ def masked_batches(
     for part, portions in itertools.groupby(stream, lambda rows: rows.part):
         part_key, done = purpose_key(config.seed, f"{split} masks", info.number, part), 0
         for rows, batch_rows in _in_batches(portions, token_bytes, row_bytes=40 + 8 * masks):
-            # Keyed by what a stored shard shows, so that `remask` can draw the same. Copies differ by place.
             sequences = len(rows.sequences["sequence_lengths"])
-            keys = draw(part_key, done + np.arange(sequences))
-            keys = draw(draw(keys, rows.sequences["document_ids"]), rows.sequences["document_offsets"])
+            positions, replacements, sizes, drawn = _mask(masker, rows, part_key, done, masks)
             done += sequences
-            lengths = rows.sequences["sequence_lengths"].astype(np.int64)
-            starts = bounds_of(lengths)[bounds_of(rows.sequence_counts)[:-1]]
-            tokens = RowTokens(rows.input_ids.astype(np.uint32), starts, rows.sequence_counts, lengths)
-            positions, replacements, sizes, drawn = masker.mask(tokens, keys, masks)
-            per_row = np.full(len(rows), masks)
+            offsets = offsets_of(sizes), np.arange(len(rows) + 1, dtype=np.int32) * np.int32(masks)
             columns = rows.to_arrow(
                 schema,
-                masked_lm_positions=list_array(list_array(positions, sizes), per_row),
-                masked_lm_replacements=list_array(list_array(replacements.astype(dtype), sizes), per_row),
+                masked_lm_positions=list_array(positions, *offsets),
+                masked_lm_replacements=list_array(replacements, *offsets),
             )
             counts = {"rows": len(rows), "sequences": sequences, "tokens": len(rows.input_ids)}
             masked, changed, over_cap = drawn.tolist()
@@ -106,6 +101,32 @@ def masked_batches(
                 counts["pairs_labelled_1"] = int(np.count_nonzero(rows.sequences["next_sentence_labels"]))
             tally.counts.update({f"{split}.{name}": count for name, count in counts.items()})
             yield MaskedBatch(columns, part, rows.dupe, batch_rows, len(rows.input_ids))
+
+
+def _mask(masker: Masker, rows: Rows, part_key: np.uint64, done: int, masks: int) -> Masks:
+    """`done` counts the sequences of the part before these rows."""
+    if not masks:
+        return Masks(np.empty(0, np.uint16), rows.input_ids[:0], np.empty(0, np.int64), np.zeros(3, np.int64))
+    names = "sequence_lengths", "document_ids", "document_offsets"
+    lengths, ids, offsets = (rows.sequences[name].astype(np.int64) for name in names)
+    keys, starts = np.empty(len(lengths), np.uint64), np.empty(len(rows), np.int64)
+    tokens = RowTokens(np.require(rows.input_ids, requirements="W"), starts, rows.sequence_counts, lengths)
+    _key_and_locate(part_key, done, ids, offsets, tokens, keys)
+    return masker.mask(tokens, keys, masks)
+
+
+@lean_kernel
+def _key_and_locate(
+    part_key: np.uint64, done: int, document_ids: Int64s, offsets: Int64s, rows: RowTokens, keys: UInt64s
+) -> None:
+    """Keyed by what a stored shard shows, so that `remask` can draw the same. Copies differ by place."""
+    sequence = start = 0
+    for row in range(len(rows.row_starts)):
+        rows.row_starts[row] = start
+        for _ in range(rows.sequence_counts[row]):
+            key = draw(part_key, done + sequence)
+            keys[sequence] = draw(draw(key, document_ids[sequence]), offsets[sequence])
+            sequence, start = sequence + 1, start + rows.sequence_lengths[sequence]
 
 
 def _in_batches(stream: Iterable[Rows], token_bytes: float, row_bytes: int) -> Iterator[tuple[Rows, int]]:

@@ -1,5 +1,6 @@
 """Draws the masks of rows, for a build and for the loader: the positions to predict, and what the model sees there."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -8,31 +9,32 @@ from numpy.typing import NDArray
 
 from maskmill.schemas.manifest import SpecialIds
 from maskmill.schemas.masking import SCHEMES, MaskRule
+from maskmill.schemas.shards import token_dtype
 from maskmill.transforms.mask import schemes
 from maskmill.transforms.mask.schemes import LONGEST_SPAN, Turns
 from maskmill.transforms.mask.text import RowTokens, TextTokens, find_text
-from maskmill.transforms.numeric.arrays import Int64s, UInt32s, UInt64s
-from maskmill.transforms.numeric.compiled import helper, lean_kernel, lowest_bit
+from maskmill.transforms.numeric.arrays import Int64s, Tokens, UInt64s
+from maskmill.transforms.numeric.compiled import bytes_between, helper, lean_kernel, lowest_bit, signed
 from maskmill.transforms.numeric.draws import HALF, ONE, below, count_ones, draw, fraction
 
-_MASKED, _KEPT = -1, -2
 _NO_CAP = 2**16
+_LISTED_AT_ONCE = 14  # at the usual rate, few groups of 64 tokens have more chosen
 
 
 class Masks(NamedTuple):
     positions: NDArray[np.uint16]  # [prediction], by row, then mask, then position
-    replacements: UInt32s  # [prediction]
+    replacements: Tokens  # [prediction]
     sizes: Int64s  # [row * mask]
     counts: Int64s  # of predictions that are masked, that are masked or replaced, and that the cap took away
 
 
 class _Fates(NamedTuple):
-    """A chosen token becomes the mask token or a random one if its luck is below these, and else stays."""
+    """A chosen token becomes the mask token or a random one if the upper half of its draw is below these."""
 
-    masked_below: float
-    replaced_below: float
+    masked_below: int
+    replaced_below: int
     mask_id: int
-    ordinary_ids: UInt32s
+    ordinary_ids: Tokens
 
 
 class Masker:
@@ -53,9 +55,10 @@ class Masker:
         )
         self._is_text = np.ones(len(word_flags), np.bool_)
         self._is_text[[*special_ids.all, *unused_ids]] = False
-        masked, replaced = float(rule.mask_token_prob), float(rule.random_token_prob)
-        ordinary_ids = np.flatnonzero(self._is_text).astype(np.uint32)
-        self._fates = _Fates(masked, masked + replaced, special_ids.mask, ordinary_ids)
+        ordinary_ids = np.flatnonzero(self._is_text).astype(token_dtype(len(word_flags)))
+        shares = rule.mask_token_prob, rule.mask_token_prob + rule.random_token_prob
+        masked, replaced = (math.ceil(share * 2**32) for share in shares)
+        self._fates = _Fates(masked, replaced, special_ids.mask, ordinary_ids)
         if special_ids.unk is not None:
             self._is_text[special_ids.unk] = True
         self._weights = np.ones(len(word_flags)) if weights else None
@@ -75,7 +78,8 @@ class Masker:
             starts=np.empty(count, np.int64),
             chosen=np.zeros(groups, np.uint64),
             span_starts=np.empty(groups * 64 * scheme.has_spans, np.uint16),
-            order=np.empty(longest, np.int64),
+            order=np.empty(longest + _LISTED_AT_ONCE, np.int64),
+            flags=np.zeros(longest + 64, np.uint8),
             counting=np.arange(longest),
             places=np.empty((LONGEST_SPAN * scheme.has_spans, longest)),
         )
@@ -85,10 +89,9 @@ class Masker:
         self._choose(text, turns)
         made = _count_bits(turns.chosen)
         sizes = np.zeros(len(rows.row_starts) * masks, np.int64)
-        output = Masks(
-            np.empty(made, np.uint16), np.empty(made, np.uint32), sizes, np.array([0, 0, over_cap])
-        )
-        _write_predictions(rows, masks, text, turns, self._fates, output, np.empty(longest, np.int64))
+        replacements = np.empty(made, self._fates.ordinary_ids.dtype)
+        output = Masks(np.empty(made, np.uint16), replacements, sizes, np.array([0, 0, over_cap]))
+        _write_predictions(rows, masks, text, turns, self._fates, output, np.empty(longest, np.uint64))
         return output
 
 
@@ -133,65 +136,60 @@ def _count_bits(groups: UInt64s) -> int:
 
 @lean_kernel
 def _write_predictions(
-    rows: RowTokens, masks: int, text: TextTokens, turns: Turns, fates: _Fates, output: Masks, drawn: Int64s
+    rows: RowTokens, masks: int, text: TextTokens, turns: Turns, fates: _Fates, output: Masks, drawn: UInt64s
 ) -> None:
-    turn, made, listed = 0, 0, turns.order
+    """The replacements start as the mask token, so only the other fates need a second look."""
+    turn = made = unmasked = kept = 0
+    listed, is_unmasked, ordinary_ids = turns.order, turns.flags, fates.ordinary_ids
     for mask in range(len(output.sizes)):
         for _ in range(rows.sequence_counts[mask // masks]):
-            sequence, start = turns.sequences[turn], turns.starts[turn]
-            first, row_start = text.bounds[sequence], text.row_bounds[sequence, 0]
-            count = _list_chosen(turns.chosen[start:], text.bounds[sequence + 1] - first, listed)
-            _draw_fates(
-                turns.keys[turn], listed[:count], turns.span_starts[start * 64 :], fates, drawn, output.counts
-            )
-            for i in range(count):
-                position, fate = text.positions[np.uint64(first + listed[i])], drawn[i]
-                seen = fates.ordinary_ids[np.uint64(fate * (fate >= 0))]
-                original = rows.tokens[np.uint64(row_start + position)]
-                seen = original if fate == _KEPT else seen
-                output.positions[np.uint64(made + i)] = position
-                output.replacements[np.uint64(made + i)] = (
-                    np.uint32(fates.mask_id) if fate == _MASKED else seen
-                )
+            sequence, start, key = turns.sequences[turn], turns.starts[turn], turns.keys[turn]
+            text_positions = text.positions[text.bounds[sequence] : text.bounds[sequence + 1]]
+            count = _list_chosen(turns.chosen[start:], len(text_positions), listed)
+            positions, replacements = output.positions[made:], output.replacements[made:]
+            _locate(listed[:count], text_positions, positions)
+            fate_key, span_starts = draw(key, 3), turns.span_starts[start * 64 :]
+            for i in range(count):  # arithmetic alone, so that the processor makes several draws at once
+                drawn[i] = fate = draw(fate_key, span_starts[listed[i]] if len(span_starts) else listed[i])
+                replacements[i], is_unmasked[i] = fates.mask_id, signed(fate >> HALF) >= fates.masked_below
+            row = rows.tokens[text.row_bounds[sequence, 0] :]
+            for first in range(0, count, 64):
+                bits = bytes_between(is_unmasked, first, np.uint8(1), np.uint8(1))
+                while bits:
+                    at, bits = np.uint64(first + lowest_bit(bits)), bits & (bits - ONE)
+                    pick = draw(draw(key, 4), listed[at]) if len(span_starts) else drawn[at]
+                    seen = signed(ordinary_ids[np.uint64(below(pick << HALF, len(ordinary_ids)))])
+                    is_kept = signed(drawn[at] >> HALF) >= fates.replaced_below
+                    replacements[at] = seen + is_kept * (signed(row[positions[at]]) - seen)  # no branch
+                    is_unmasked[at], unmasked, kept = 0, unmasked + 1, kept + is_kept
             output.sizes[mask] += count
             turn, made = turn + 1, made + count
+    output.counts[0], output.counts[1] = made - unmasked, made - kept
 
 
 @helper
 def _list_chosen(chosen: UInt64s, tokens: int, listed: Int64s) -> int:
+    """It lists a few too many and then overwrites them, as a loop of foreseeable length is twice as fast."""
     count = 0
     for group in range((tokens + 63) >> 6):
         bits = chosen[group]
-        while bits:
-            listed[np.uint64(count)] = group * 64 + lowest_bit(bits)
-            bits &= bits - ONE
-            count += 1
+        end = count + count_ones(bits)
+        while count < end:
+            for i in range(_LISTED_AT_ONCE):
+                listed[np.uint64(count + i)] = group * 64 + lowest_bit(bits)
+                bits &= bits - ONE
+            count += _LISTED_AT_ONCE
+        count = end
     return count
 
 
 @helper
-def _draw_fates(
-    key: np.uint64,
-    listed: Int64s,
-    span_starts: NDArray[np.uint16],
-    fates: _Fates,
-    drawn: Int64s,
-    counts: Int64s,
-) -> None:
-    """Gives each listed token _MASKED, _KEPT, or its replacement's place in `ordinary_ids`. A span shares one fate.
-
-    It is arithmetic alone, so that the processor does it for several tokens at once.
-    """
-    fate_key, replacement_key, masked, changed = draw(key, 3), draw(key, 4), 0, 0
-    for i in range(len(listed)):
-        token = listed[i]
-        fate = pick = draw(fate_key, token)
-        if len(span_starts):
-            fate, pick = draw(fate_key, span_starts[token]), draw(replacement_key, token)
-        is_masked, is_changed = fraction(fate) < fates.masked_below, fraction(fate) < fates.replaced_below
-        replacement = below(pick << HALF, len(fates.ordinary_ids))
-        drawn[i] = _MASKED if is_masked else replacement if is_changed else _KEPT
-        masked += is_masked
-        changed += is_changed
-    counts[0] += masked
-    counts[1] += changed
+def _locate(tokens: Int64s, text_positions: NDArray[np.uint16], positions: NDArray[np.uint16]) -> None:
+    """With no special token in between, no position needs to be looked up."""
+    if len(tokens) and text_positions[-1] - text_positions[0] == len(text_positions) - 1:
+        first = signed(text_positions[0])
+        for i in range(len(tokens)):
+            positions[i] = first + tokens[i]
+    else:
+        for i in range(len(tokens)):
+            positions[i] = text_positions[np.uint64(tokens[i])]

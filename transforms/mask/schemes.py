@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskmill.transforms.mask.text import TextTokens
-from maskmill.transforms.numeric.arrays import Floats, Int64s, UInt64s
-from maskmill.transforms.numeric.compiled import helper, lean_kernel
+from maskmill.transforms.numeric.arrays import Bytes, Floats, Int64s, UInt64s
+from maskmill.transforms.numeric.compiled import bytes_between, helper, lean_kernel
 from maskmill.transforms.numeric.draws import ONE, below, draw, fraction
 
 LONGEST_SPAN = 10
@@ -33,6 +33,7 @@ class Turns(NamedTuple):
     span_starts: NDArray[np.uint16]  # [bit]: the first token of its span. Empty unless the scheme has spans.
     # Scratch space for the longest sequence:
     order: Int64s
+    flags: Bytes  # one for each token, and 64 more: all 0 between turns
     counting: Int64s  # 0, 1, 2 ...: the bounds of words of one token each
     places: Floats  # [words in a span - 1, first word]: the running total of the spans' weights
 
@@ -40,7 +41,13 @@ class Turns(NamedTuple):
 @lean_kernel
 def choose_tokens(text: TextTokens, turns: Turns) -> None:
     for turn in range(len(turns.keys)):
-        _take_tokens(text, turns, turn)
+        sequence = turns.sequences[turn]
+        if len(text.is_weighted) and text.is_weighted[sequence]:
+            _take_tokens(text, turns, turn)
+            continue
+        # The usual case goes without `_take_tokens`, as passing it all the arrays takes a tenth of the time.
+        chosen, tokens = turns.chosen[turns.starts[turn] :], text.bounds[sequence + 1] - text.bounds[sequence]
+        _take_uniformly(chosen, draw(turns.keys[turn], 2), tokens, turns.budgets[turn], turns.flags)
 
 
 @lean_kernel
@@ -78,17 +85,29 @@ def _is_chosen(chosen: UInt64s, token: int) -> bool:
 
 @helper
 def _take_tokens(text: TextTokens, turns: Turns, turn: int) -> None:
-    """Floyd's sampling: each set of tokens that fills the budget is as likely as any other, for one draw a token."""
     sequence, key, budget = turns.sequences[turn], draw(turns.keys[turn], 2), turns.budgets[turn]
     chosen, weights = turns.chosen[turns.starts[turn] :], text.weights[_weights_of(text, sequence)]
     if len(weights):
         _take_by_weight(chosen, key, turns.counting[: len(weights) + 1], weights, budget, turns.order)
-        return
-    drawn, spared = turns.order, text.bounds[sequence + 1] - text.bounds[sequence] - budget
-    for i in range(budget):  # a loop of its own, so that the processor makes several draws at once
-        drawn[i] = below(draw(key, spared + i), spared + i + 1)
-    for i in range(budget):
-        _choose(chosen, spared + i if _is_chosen(chosen, drawn[i]) else drawn[i])
+    else:
+        _take_uniformly(chosen, key, text.bounds[sequence + 1] - text.bounds[sequence], budget, turns.flags)
+
+
+@helper
+def _take_uniformly(chosen: UInt64s, key: np.uint64, tokens: int, budget: int, flags: Bytes) -> None:
+    """Floyd's sampling: each set of tokens that fills the budget is as likely as any other, for one draw a token.
+
+    If the token drawn is taken, `last` is. With a byte for each token no address depends on a load, so that no
+    step waits for the one before.
+    """
+    for last in range(tokens - budget, tokens):
+        token = np.uint64(below(draw(key, last), last + 1))
+        flags[np.uint64(last)] = flags[token]
+        flags[token] = 1
+    for group in range((tokens + 63) >> 6):
+        chosen[group] = bytes_between(flags, group * 64, np.uint8(1), np.uint8(1))
+    for token in range(tokens):
+        flags[token] = 0
 
 
 @helper

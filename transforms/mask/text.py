@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from maskmill.transforms.numeric.arrays import Bools, Bytes, Floats, Int64s, UInt32s
+from maskmill.transforms.numeric.arrays import Bools, Bytes, Floats, Int64s, Tokens
 from maskmill.transforms.numeric.compiled import lean_kernel, signed
 from maskmill.transforms.tokenize.word_starts import starts_word
 
@@ -13,7 +13,7 @@ from maskmill.transforms.tokenize.word_starts import starts_word
 class RowTokens(NamedTuple):
     """Rows of sequences, which may lie anywhere in one array."""
 
-    tokens: UInt32s
+    tokens: Tokens  # writable, or the kernels are compiled once more
     row_starts: Int64s  # [row], in `tokens`
     sequence_counts: Int64s  # [row]
     sequence_lengths: Int64s  # [sequence]
@@ -64,8 +64,9 @@ def _find_text(rows: RowTokens, is_text: Bools, text: TextTokens) -> None:
         for sequence in range(first, last):
             start, end = end, end + rows.sequence_lengths[sequence]
             for position in range(start, end):
-                text.positions[np.uint64(found)] = position
-                found += is_text[tokens[np.uint64(position)]]
+                if is_text[tokens[np.uint64(position)]]:
+                    text.positions[np.uint64(found)] = position
+                    found += 1
             text.bounds[sequence + 1] = found
         for sequence in range(first, last):
             text.row_bounds[sequence, 0] = rows.row_starts[row]
@@ -74,7 +75,7 @@ def _find_text(rows: RowTokens, is_text: Bools, text: TextTokens) -> None:
 
 
 @lean_kernel
-def _find_words(tokens: UInt32s, word_flags: Bytes, text: TextTokens) -> None:
+def _find_words(tokens: Tokens, word_flags: Bytes, text: TextTokens) -> None:
     found = 0
     for sequence in range(len(text.bounds) - 1):
         first, end = text.bounds[sequence], text.bounds[sequence + 1]
@@ -91,7 +92,7 @@ def _find_words(tokens: UInt32s, word_flags: Bytes, text: TextTokens) -> None:
 
 
 @lean_kernel
-def _find_weights(tokens: UInt32s, weights: Floats, text: TextTokens) -> None:
+def _find_weights(tokens: Tokens, weights: Floats, text: TextTokens) -> None:
     for sequence in range(len(text.bounds) - 1):
         row, first = tokens[text.row_bounds[sequence, 0] :], text.bounds[sequence]
         own, is_weighted = text.weights[first : text.bounds[sequence + 1]], False

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from maskmill.schemas.config import Config, dupes_of, makes_pairs, packs_rows
 from maskmill.schemas.shards import token_dtype
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.numeric.arrays import Bytes, Int64s, UInt64s, bounds_of, count_within
-from maskmill.transforms.numeric.compiled import lean_kernel
+from maskmill.transforms.numeric.arrays import Int64s, Tokens, UInt64s, bounds_of, count_within
+from maskmill.transforms.numeric.compiled import copy_bytes, helper, lean_kernel
 from maskmill.transforms.numeric.draws import ONE, below, draw, purpose_key
 from maskmill.transforms.pack import pairs
 from maskmill.transforms.pack.best_fit import arrange_rows
@@ -86,9 +86,8 @@ class _Range:
         if makes_pairs(config) and len(block):
             block = _with_reserve(block, decode_block(reserve), plan.split)
             self._sentences = pairs.index_sentences(block)
-        tokens, self._bounds = ragged_column(block, "tokens", self._dtype)
-        frame = self._frame.before + self._frame.between + self._frame.after
-        self._source = np.concatenate([tokens, np.array(frame, self._dtype)])
+        self._tokens, self._bounds = ragged_column(block, "tokens", self._dtype)
+        self._tokens.flags.writeable = False  # as when it lies in a file: a kernel is compiled for one kind
         self._keys, self._copies = column(block, "key").copy(), column(block, "copies").copy()
         self._by_lines = column(block, "by_lines").copy()
         self._document_ids = (column(block, "identity_high") >> ONE).astype(np.int64)
@@ -169,15 +168,12 @@ class _Range:
             )
 
     def _gather(self, text_starts: Int64s, text_lengths: Int64s) -> NDArray[Any]:
-        """Special tokens and text alternate in a sequence, and both are stretches of `_source`."""
         frame = self._frame
-        sizes = [len(frame.before), *[len(frame.between)] * (text_starts.shape[1] - 1), len(frame.after)]
-        starts, lengths = np.empty((2, len(text_starts), 2 * len(sizes) - 1), np.int64)
-        starts[:, 0::2], lengths[:, 0::2] = self._bounds[-1] + bounds_of(np.array(sizes))[:-1], sizes
-        starts[:, 1::2], lengths[:, 1::2] = text_starts, text_lengths
-        size = self._dtype.itemsize
-        ids = np.empty(lengths.sum(), self._dtype)
-        _copy(self._source.view(np.uint8), starts.ravel() * size, lengths.ravel() * size, ids.view(np.uint8))
+        ids = np.empty(text_lengths.sum() + len(text_starts) * frame.size, self._dtype)
+        before, between, after = (
+            np.array(part, self._dtype) for part in (frame.before, frame.between, frame.after)
+        )
+        _frame_texts(self._tokens, text_starts.copy(), text_lengths.copy(), before, between, after, ids)
         return ids
 
 
@@ -191,10 +187,25 @@ def _with_reserve(block: pa.RecordBatch, reserve: pa.RecordBatch, split: str) ->
 
 
 @lean_kernel
-def _copy(source: Bytes, starts: Int64s, lengths: Int64s, copied: Bytes) -> None:
+def _frame_texts(
+    tokens: Tokens,
+    starts: Int64s,
+    lengths: Int64s,
+    before: Tokens,
+    between: Tokens,
+    after: Tokens,
+    ids: Tokens,
+) -> None:
     filled = 0
-    for i in range(len(starts)):
-        origin, target = source[starts[i] :], copied[filled:]
-        for j in range(lengths[i]):
-            target[j] = origin[j]
-        filled += lengths[i]
+    for sequence in range(len(starts)):
+        for text in range(starts.shape[1]):
+            start = starts[sequence, text]
+            filled = _append(ids, filled, between if text else before)
+            filled = _append(ids, filled, tokens[start : start + lengths[sequence, text]])
+        filled = _append(ids, filled, after)
+
+
+@helper
+def _append(ids: Tokens, filled: int, tokens: Tokens) -> int:
+    copy_bytes(ids, filled * ids.itemsize, tokens, 0, len(tokens) * ids.itemsize)
+    return filled + len(tokens)

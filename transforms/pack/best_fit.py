@@ -9,16 +9,22 @@ from maskmill.transforms.numeric.draws import draw
 
 def arrange_rows(lengths: Int64s, keys: UInt64s, row_length: int, *, pack: bool) -> tuple[Int64s, Int64s]:
     """The sequences in their final order, and how many of them each row takes. `keys` are their random draws."""
-    shuffled = np.argsort(keys, kind="stable")
+    shuffled = _order(keys)
     if not pack:
         return shuffled, np.ones(len(lengths), np.int64)
     longest_first = np.argsort((row_length - lengths[shuffled]).astype(np.uint16), kind="stable")
     row_of = np.empty(len(lengths), np.int64)  # in shuffled order
     row_of[longest_first] = best_fit(lengths[shuffled][longest_first], row_length)
     counts = np.bincount(row_of)
-    row_order = np.argsort(draw(keys[shuffled[:1]], np.arange(len(counts))), kind="stable")
-    place_of_row = np.argsort(row_order)
-    return shuffled[np.argsort(place_of_row[row_of], kind="stable")], counts[row_order]
+    row_order = _order(draw(keys[shuffled[:1]], np.arange(len(counts))))
+    places = np.argsort(row_order)[row_of]
+    return shuffled[np.argsort(places * len(places) + np.arange(len(places)))], counts[row_order]
+
+
+def _order(keys: UInt64s) -> Int64s:
+    """A stable sort. The other kind is several times faster, and the same unless keys are equal."""
+    ascending = keys[order := np.argsort(keys)]
+    return np.argsort(keys, kind="stable") if (ascending[1:] == ascending[:-1]).any() else order
 
 
 def best_fit(lengths: Int64s, row_length: int) -> Int64s:

@@ -13,7 +13,7 @@ from maskmill.schemas.errors import DataError
 from maskmill.schemas.manifest import Shard
 from maskmill.schemas.shards import batch_checksum, decode_index, shard_schema
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.numeric.arrays import Int64s, Tokens, bounds_of, sum_within
+from maskmill.transforms.numeric.arrays import Int32s, Int64s, Tokens, sum_within
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,10 +42,12 @@ class Rows:
         )
 
     def to_arrow(self, schema: pa.Schema, **columns: pa.Array) -> pa.RecordBatch:
-        columns["input_ids"] = list_array(self.input_ids, self.lengths())
+        by_row = offsets_of(self.sequence_counts)
+        token_offsets = offsets_of(self.sequences["sequence_lengths"]).take(by_row)
+        columns["input_ids"] = list_array(self.input_ids, token_offsets)
         columns["dupe"] = pa.array(np.full(len(self), self.dupe, np.uint16))
-        columns |= {name: list_array(values, self.sequence_counts) for name, values in self.sequences.items()}
-        return pa.record_batch([columns[name] for name in schema.names], schema=schema)
+        columns |= {name: list_array(values, by_row) for name, values in self.sequences.items()}
+        return pa.RecordBatch.from_arrays([columns[name] for name in schema.names], schema=schema)
 
 
 def join_rows(parts: Sequence[Rows]) -> Rows:
@@ -85,5 +87,15 @@ def read_rows(folder: str, shard: Shard, vocab_size: int, _tally: Tally) -> Iter
         ) from None
 
 
-def list_array(values: NDArray[Any] | pa.Array, lengths: NDArray[Any]) -> pa.Array:
-    return pa.ListArray.from_arrays(pa.array(bounds_of(lengths).astype(np.int32)), values)
+def offsets_of(lengths: NDArray[Any]) -> Int32s:
+    offsets = np.zeros(len(lengths) + 1, np.int32)
+    np.add.accumulate(lengths, dtype=np.int32, out=offsets[1:])
+    return offsets
+
+
+def list_array(values: NDArray[Any], *offsets: Int32s) -> pa.Array:
+    """`offsets` are those of the innermost lists first."""
+    array = pa.array(values)
+    for level in offsets:
+        array = pa.ListArray.from_arrays(pa.array(level), array)
+    return array

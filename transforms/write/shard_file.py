@@ -13,7 +13,6 @@ from maskmill.schemas.config import dupes_of, makes_pairs
 from maskmill.schemas.manifest import Shard, StoredFile
 from maskmill.schemas.shards import BatchEntry, batch_checksum, encode_index
 from maskmill.transforms.mask.masked_shard import MaskedBatch
-from maskmill.transforms.numeric.arrays import UInt32s
 from maskmill.transforms.shuffle.shuffled_shard import ShardInfo
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -64,10 +63,10 @@ def write_shard_file(file: BinaryIO, info: ShardInfo, batches: Iterable[MaskedBa
 def _hash_values(batch: pa.RecordBatch, hashes: defaultdict[str, xxhash.xxh3_128]) -> None:
     """Hashes each column's values, and its lists' lengths as "name/0" (innermost), "name/1" and so on."""
     for name, array in zip(batch.schema.names, batch.columns, strict=True):
-        lengths: list[UInt32s] = []
+        levels = []
         while pa.types.is_list(array.type):
-            lengths.insert(0, np.diff(np.asarray(array.offsets)).astype(np.uint32))
+            levels.append(np.asarray(array.offsets))
             array = array.values
         hashes[name].update(np.asarray(array).data)
-        for depth, values in enumerate(lengths):
-            hashes[f"{name}/{depth}"].update(values.data)
+        for depth, offsets in enumerate(reversed(levels)):
+            hashes[f"{name}/{depth}"].update((offsets[1:] - offsets[:-1]).data)

@@ -33,7 +33,7 @@ def test_tokens_are_chosen_and_changed_as_the_slow_version_does(tmp_path, rate):
     texts = [[special.cls, *rng.choice(ordinary, n), special.sep] for n in (1, 7, 63, 64, 65, 128, 510)]
     lengths, keys = np.array(list(map(len, texts))), rng.integers(2**64, size=len(texts), dtype=np.uint64)
     rows = RowTokens(
-        np.concatenate(texts).astype(np.uint32), lengths.cumsum() - lengths, np.ones_like(lengths), lengths
+        np.concatenate(texts).astype(np.uint16), lengths.cumsum() - lengths, np.ones_like(lengths), lengths
     )
 
     masks = Masker(MaskRule.of(config), special, (), vocabulary.word_flags, {}).mask(rows, keys, 2)

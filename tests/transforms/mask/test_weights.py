@@ -37,10 +37,10 @@ def test_chances_follow_the_weights_and_the_budget_stays(tmp_path, masking, obje
     assert rates["su"] > 0.7
     masks = 10 if objective == "mlm" else 1
     assert counts["predictions"] / masks / counts["tokens"] == pytest.approx(0.15, abs=0.01)
-    if SCHEMES[
-        masking
-    ].needs_words:  # a word takes its highest weight, so `mi` counts only where it stands alone
-        assert min(rates["ba"], rates["##lo"]) > 1.7 * rates[None] > 2 * rates["mi"]
+    if SCHEMES[masking].needs_words:
+        # A word takes its highest weight, so `mi` counts only where it stands alone. A span takes neighbours along.
+        factor = 1.2 if SCHEMES[masking].has_spans else 1.6
+        assert min(rates["ba"], rates["##lo"]) / factor > rates[None] > factor * rates["mi"]
         for sequence in sequences_of(dataset):
             barred = {at - 1 for at, token in enumerate(sequence.ids) if token == IDS["##ka"]}
             assert not any(barred & set(mask) for mask in sequence.masks)

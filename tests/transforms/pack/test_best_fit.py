@@ -30,3 +30,9 @@ def test_rows_hold_each_sequence_once_in_no_order_of_length():
     assert max(map(sum, rows)) <= 64
     assert abs(np.corrcoef(np.arange(len(rows)), [row.max() for row in rows])[0, 1]) < 0.08
     assert 0.45 < np.mean([row[0] > row[1] for row in rows if len(row) == 2 and row[0] != row[1]]) < 0.55
+
+
+def test_sequences_with_equal_keys_keep_their_order():
+    keys = np.random.default_rng(0).integers(9, size=500, dtype=np.uint64)
+    order, _ = arrange_rows(np.full(500, 5), keys, 64, pack=False)
+    assert order.tolist() == sorted(range(500), key=keys.__getitem__)
