@@ -1,9 +1,11 @@
 """The rules of what may import what."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -50,6 +52,31 @@ def test_imports_run_one_way(package):
                     ("shards.py", "isal"),
                     ("hub.py", "huggingface_hub"),
                 }, path
+
+
+def folders_imported_by(path):
+    for name in (name for name in imports_of(path) if name[0] == "maskmill"):
+        imported = Path(*name[1:])
+        yield next(folder for folder in (imported, *imported.parents) if (ROOT / folder).is_dir())
+
+
+def test_only_main_imports_the_command_line():
+    cli = Path("pipeline/cli")
+    importers = [path for path in SOURCES if path.parent != cli and cli in folders_imported_by(path)]
+    assert importers == [Path("pipeline/__main__.py")]
+
+
+def test_no_folders_import_each_other():
+    imported = {path.parent: set() for path in SOURCES}
+    for path in (path for path in SOURCES if path.name != "__main__.py"):
+        imported[path.parent] |= set(folders_imported_by(path)) - {path.parent}
+    assert [(a, b) for a in imported for b in imported[a] if a in imported[b]] == []
+    assert len(list(graphlib.TopologicalSorter(imported).static_order())) == len(imported)  # nor in a ring
+
+
+def test_tests_lie_at_the_paths_of_their_source():
+    folders = {path.parent.relative_to(ROOT / "tests") for path in (ROOT / "tests").rglob("test_*.py")}
+    assert folders <= {Path(), *(path.parent for path in SOURCES)}
 
 
 def test_the_loader_runs_without_the_builders_dependencies():

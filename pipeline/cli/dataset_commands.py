@@ -103,6 +103,7 @@ def _plan(arguments: argparse.Namespace) -> int:
         call.config,
         workers=call.workers,
         overwrite=call.overwrite,
+        temp_dir=call.temp_dir,
         has_beam_options=bool(arguments.beam_options),
     )
     result.notes.extend(filter(None, [call.preset_note]))

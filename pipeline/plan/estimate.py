@@ -10,11 +10,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from maskmill.pipeline.building import check_call
-from maskmill.pipeline.console.summary import counted, entry_line, human_bytes
+from maskmill.pipeline.building import check_call, checked_temp_dir
+from maskmill.pipeline.console.summary import counted, entry_line, human_bytes, recipe_line
 from maskmill.pipeline.plan.corpus_sample import CorpusSample, filters_whole_documents, sample_corpus
 from maskmill.pipeline.plan.trial import Stored, Tokenized, store_sample, tokenize_sample
 from maskmill.pipeline.runners.resources import usable_cores
+from maskmill.pipeline.runners.workers import THREADS_SPEEDUP, Workers, choose_workers
 from maskmill.schemas import storage
 from maskmill.schemas.config import Config, makes_pairs
 from maskmill.schemas.errors import DataError
@@ -30,8 +31,9 @@ from maskmill.transforms.tokenize.losses import loss_warnings
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, load_tokenizer
 from maskmill.transforms.write.warnings import find_warnings
 
-# Costs that a trial run can't measure. docs/checking.md compares the estimates with real builds.
-_START_SECONDS = 2.5  # importing Beam, starting the workers and loading the kernels
+# Costs that a trial run can't measure. docs/plan.md compares the estimates with real builds.
+_START_SECONDS = 2.5  # importing Beam and loading the kernels
+_LAUNCHER_SECONDS, _SECONDS_FOR_A_PROCESS = 2.0, 0.05  # the build starts and serves its workers one by one
 _DISK_BYTES_PER_SECOND = 1e9
 
 
@@ -54,6 +56,7 @@ class Plan:
     bytes: int
     temporary_bytes: int
     workers: int
+    worker_processes: bool  # or else threads
     seconds: float
     samples: list[str]  # the start of two documents, as they were read
     notes: list[str]
@@ -67,17 +70,20 @@ def plan(
     *,
     workers: int | None,
     overwrite: bool,
+    temp_dir: str | None,
     has_beam_options: bool,
 ) -> Plan:
     check_call("." if output is None else output, workers)
-    workers = workers or usable_cores()
+    temp_dir = checked_temp_dir(temp_dir)
     if output := output and storage.absolute(output):
         storage.check_writable(output)
     use_one_thread()  # as a worker has
     started = time.process_time()
     workload = plan_workload(inputs, config, exclude=output)
     tokenizer = load_tokenizer(config)
-    start_seconds = _START_SECONDS + time.process_time() - started
+    seconds = _START_SECONDS + time.process_time() - started
+    chosen = choose_workers(workload.text_bytes, config, tokenizer, count=workers)
+    workers = chosen.count
     sample = sample_corpus([part for task in workload.tasks for part in task], config)
     tally = sum_tallies([workload.tally, sample.tally])
     warnings = [*tokenizer.warnings, *tally.warning_lines()]
@@ -98,17 +104,24 @@ def plan(
     if output and storage.is_remote(output):  # each worker holds a shard until it is uploaded
         temporary_bytes += min(totals["bytes"], workers * counts["train.bytes"] // counts["train.shards"])
 
-    share = _busiest_share([stored_bytes(task) for task in workload.tasks], workers)
+    share = _busiest_share([stored_bytes(task) for task in workload.tasks], chosen)
     if share > 1.5 / workers:  # a build shares a large compressed file among its workers, unlike the sample
         workload = plan_workload(inputs, config, exclude=output, workers=workers)
-        share = _busiest_share([stored_bytes(task) for task in workload.tasks], workers)
-    seconds = start_seconds + tokenized.loading_seconds + tokenized.seconds_for(scale * share)
-    seconds += share * (sample.reading_seconds + run_bytes / _DISK_BYTES_PER_SECOND)
-    writers = _busiest_share([stored_tokens(shard.tokens, config, shard.split) for shard in shards], workers)
-    seconds += writers * writing_seconds + totals["bytes"] / _DISK_BYTES_PER_SECOND
+        share = _busiest_share([stored_bytes(task) for task in workload.tasks], chosen)
+    if chosen.are_processes:  # each fills a word cache of its own
+        seconds += _LAUNCHER_SECONDS + workers * _SECONDS_FOR_A_PROCESS + tokenized.seconds_for(scale * share)
+    else:
+        seconds += share * tokenized.seconds_for(scale)
+    writers = _busiest_share([stored_tokens(shard.tokens, config, shard.split) for shard in shards], chosen)
+    seconds += tokenized.loading_seconds + share * sample.reading_seconds + writers * writing_seconds
+    seconds += (run_bytes + totals["bytes"]) / _DISK_BYTES_PER_SECOND  # all workers share one disk
 
     notes = [*tokenizer.notes, *tally.note_lines()]
     notes += _limits(sample, workload, config, workers, share, has_beam_options)
+    if chosen.are_processes and workers > 2 * len(shards):
+        notes.append(
+            f"with {counted(len(shards), 'shard')}, most workers are idle once the text is tokenized"
+        )
     if filters_whole_documents(config) and not sample.is_everything:
         kept = tokenized.census.tally.counts["in.documents"]
         notes.append(
@@ -120,7 +133,7 @@ def plan(
     ]
     warnings = sorted(set(warnings))  # as the build lists them
     if output:
-        warnings += _output_warnings(output, overwrite, totals["bytes"], temporary_bytes)
+        warnings += _output_warnings(output, temp_dir, overwrite, totals["bytes"], temporary_bytes)
     return Plan(
         config=config,
         files=workload.tally.counts["in.files"],
@@ -137,6 +150,7 @@ def plan(
         bytes=totals["bytes"],
         temporary_bytes=temporary_bytes,
         workers=workers,
+        worker_processes=chosen.are_processes,
         seconds=round(seconds, 1),
         samples=sample.openings,
         notes=notes,
@@ -145,16 +159,15 @@ def plan(
 
 
 def plan_lines(plan: Plan) -> list[str]:
-    config = plan.config
+    config, workers = plan.config, Workers(plan.workers, plan.worker_processes)
     dropped = [f"{_rounded(count):,} {name.replace('_', ' ')}" for name, count in plan.dropped.items()]
     text = _about(plan.documents, "document"), human_bytes(plan.text_bytes), _about(plan.tokens, "token")
-    recipe = f"{config.objective}, length {config.max_seq_length}, {config.masking} masking"
     entries = [
         ("input", f"{counted(plan.files, 'file')} of {human_bytes(plan.input_bytes)} in all"),
         ("text", ", ".join(text)),
         *(("sample", f'"{opening}"') for opening in plan.samples),
         ("dropped", ", ".join(dropped) or "nothing in the sample"),
-        ("recipe", f"{recipe}, {config.tokenizer}"),
+        ("recipe", recipe_line(config)),
     ]
     for name, split in plan.splits.items():
         fill = split["tokens"] / split["rows"] / config.max_seq_length
@@ -162,7 +175,7 @@ def plan_lines(plan: Plan) -> list[str]:
         entries.append((name, f"{_about(split['rows'], 'row')}, {fill:.1%} full, in {shards}"))
     entries += [
         ("disk", f"{human_bytes(plan.bytes)}, and {human_bytes(plan.temporary_bytes)} more while it builds"),
-        ("time", f"about {_duration(plan.seconds)} with {counted(plan.workers, 'worker')} on this machine"),
+        ("time", f"about {_duration(plan.seconds)} with {workers} on this machine"),
         *(("note", note) for note in plan.notes),
         *(("WARNING", warning) for warning in plan.warnings),
     ]
@@ -230,12 +243,12 @@ def _scaled(counts: Counter[str], scale: float) -> Counter[str]:
     return Counter({name: max(1, round(count * scale)) for name, count in counts.items() if count})
 
 
-def _busiest_share(weights: list[int], workers: int) -> float:
-    """The share of the work that the busiest worker gets, if each takes the largest remaining task."""
-    loads = [0] * min(workers, len(weights))
+def _busiest_share(weights: list[int], workers: Workers) -> float:
+    """The share of the work that decides the time, if each worker takes the largest remaining task."""
+    loads = [0] * min(workers.count, len(weights))
     for weight in sorted(weights, reverse=True):
         heapq.heapreplace(loads, loads[0] + weight)
-    return max(loads) / max(1, sum(loads))
+    return max(max(loads) / max(1, sum(loads)), 0 if workers.are_processes else 1 / THREADS_SPEEDUP)
 
 
 def _limits(
@@ -267,20 +280,26 @@ def _limits(
         yield "the time and the temporary disk are for a local build, and ignore Beam's options"
 
 
-def _output_warnings(output: str, overwrite: bool, final_bytes: int, temporary_bytes: int) -> Iterator[str]:
+def _output_warnings(
+    output: str, temp_dir: str | None, overwrite: bool, final_bytes: int, temporary_bytes: int
+) -> Iterator[str]:
     is_remote = storage.is_remote(output)
+    needs = Counter({temp_dir or (tempfile.gettempdir() if is_remote else output): temporary_bytes})
+    needs += Counter({output: 0 if is_remote else final_bytes})
     try:
         found = storage.stat(output)
         if found and not found.is_folder:
             yield f"--output {output} is a file; give a folder"
         elif found and not overwrite and storage.stat(storage.join(output, MANIFEST_NAME)):
             yield f"{output} already holds a dataset, so the build needs --overwrite"
-        folder = tempfile.gettempdir() if is_remote else output
-        while not os.path.exists(folder):
-            folder = os.path.dirname(folder)
-        needed, free = temporary_bytes + (0 if is_remote else final_bytes), shutil.disk_usage(folder).free
-        if needed > free:
-            yield f"the build needs {human_bytes(needed)} in {folder}, which has {human_bytes(free)} free"
+        on_disk: Counter[int] = Counter()
+        for folder, size in needs.items():
+            while not os.path.exists(folder):
+                folder = os.path.dirname(folder)
+            on_disk[disk := os.stat(folder).st_dev] += size
+            needed, free = on_disk[disk], shutil.disk_usage(folder).free
+            if needed > free:
+                yield f"the build needs {human_bytes(needed)} in {folder}, which has {human_bytes(free)} free"
     except OSError as error:
         yield f"--output {output} can't be reached ({error}); check the path and your access"
 

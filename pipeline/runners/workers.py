@@ -20,7 +20,7 @@ _MEMORY_FOR_A_TOKENIZER_BYTE = 50  # XLM-R's 9 MB take 0.45 GB
 class Workers:
     count: int
     are_processes: bool
-    reason: str
+    reason: str = ""
 
     def __str__(self) -> str:
         kind = "thread" if not self.are_processes else "process" if self.count == 1 else "processes"
