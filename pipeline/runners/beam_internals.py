@@ -7,6 +7,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import apache_beam as beam
 import grpc  # type: ignore[import-untyped]
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability.api import beam_fn_api_pb2_grpc as services
@@ -67,7 +68,14 @@ def serve_as_worker(address: str, worker_id: str) -> None:
 
 def _using(method: Any, **replaced: Any) -> Callable[..., Any]:
     """A copy of one of Beam's methods that uses our classes. Beam itself stays as it is, for other pipelines."""
-    return types.FunctionType(method.__code__, method.__globals__ | replaced, closure=method.__closure__)
+    names = method.__globals__ | replaced
+    return types.FunctionType(method.__code__, names, None, method.__defaults__, method.__closure__)
+
+
+class PlainPipeline(beam.Pipeline):  # type: ignore[misc]
+    """In a notebook, Beam's own would start its interactive tools, which fail without pandas."""
+
+    _apply_internal = _using(beam.Pipeline._apply_internal, alter_label_if_ipython=lambda *_: None)
 
 
 class _BusyWorkersOnly(fn_runner.ParallelBundleManager):  # type: ignore[misc]

@@ -15,6 +15,7 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions
 from apache_beam.runners.runner import PipelineResult, PipelineState
 
 from maskmill.pipeline.console.progress import say
+from maskmill.pipeline.runners.beam_internals import PlainPipeline
 from maskmill.pipeline.runners.beam_options import (
     BeamOptions,
     Given,
@@ -56,7 +57,7 @@ def cluster_pipeline(beam_options: BeamOptions, *, locations: Sequence[str]) -> 
     with tempfile.TemporaryDirectory(prefix="maskmill-") as folder:
         options = pipeline_options(beam_options, _defaults(kind, given, Path(folder)))
         try:
-            pipeline = beam.Pipeline(runner, options)
+            pipeline = PlainPipeline(runner, options)
         except ValueError as error:
             reasons = str(error).removeprefix("Pipeline has validations errors:")
             raise UsageError(f"Beam refuses these options: {' '.join(reasons.split())}") from None

@@ -55,8 +55,11 @@ def test_the_tokens_are_the_tokenizers_in_every_language(tmp_path, name):
     assert documents_of(tmp_path / "out") == dict(zip(map(document_id, texts), expected, strict=True))
 
 
-def test_english_rows_are_full_and_small(tmp_path):
-    manifest = build(SHARED / "corpus/english", tmp_path, Config(tokenizer="bert-base-uncased"))
+def test_english_rows_are_full_and_small(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("maskmill.pipeline.runners.workers._WORK_FOR_PROCESSES", 0)
+    manifest = build(SHARED / "corpus/english", tmp_path, Config(tokenizer="bert-base-uncased"), workers=2)
+    assert capsys.readouterr().err.startswith("Using 2 worker processes")
+    assert manifest.fingerprint == "c48293a2ed3e1e46788c374f501e154b"
     table = table_of(tmp_path, manifest)
     tokens, seen = len(flat(table["input_ids"])), flat(table["masked_lm_replacements"], 2)
     assert tokens - 2 * len(flat(table["sequence_lengths"])) == 12_605_934

@@ -1,5 +1,7 @@
 import contextlib
 import os
+import sys
+from types import SimpleNamespace
 
 import apache_beam as beam
 import pytest
@@ -7,7 +9,7 @@ from apache_beam.metrics import Metrics, MetricsFilter
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.testing.util import assert_that, equal_to
 
-from maskmill.pipeline.runners.beam_internals import LocalRunner
+from maskmill.pipeline.runners.beam_internals import LocalRunner, PlainPipeline
 from maskmill.pipeline.runners.launcher import Launcher
 from maskmill.transforms.runtime.monitor import Stopped
 
@@ -57,3 +59,12 @@ def test_beam_logs_every_error_but_a_stop(caplog, error, is_logged):
     with pytest.raises(error):
         pipeline.run()
     assert ("now" in caplog.text) == is_logged
+
+
+def test_a_notebook_needs_none_of_beams_interactive_tools(monkeypatch):
+    monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: "a shell"))
+    monkeypatch.setitem(sys.modules, "apache_beam.runners.interactive", None)  # as without pandas
+    with pytest.raises(ImportError):
+        _ = beam.Pipeline(LocalRunner(), PipelineOptions([])) | beam.Create([1])
+    with PlainPipeline(LocalRunner(), PipelineOptions([])) as pipeline:
+        assert_that(pipeline | beam.Create([1]), equal_to([1]))
