@@ -16,8 +16,10 @@ class Case:
     peer: str | None = None  # a name in peers.py
     old_tokenizers: bool = False
     form: str = "json lines"  # or "multilingual", "sentences", or one file: "", ".gz", ".zst"
-    scale: float = 1  # times --megabytes
+    scale: float = 0.25  # times --megabytes
+    tiny_documents: int = 0  # instead of that; `form` is then "files", "tar" or "lines"
     megabytes: float | None = None  # instead of that
+    verify_workers: int = 0  # times `verify` of the dataset, and not its build
     compiles: bool = False  # starts with no compiled kernels, as after an install
     small_runs: bool = False  # the shuffle gets a run for each 2 MB of text
     overlap_megabytes: float = 0  # of other text, for --exclude-overlap
@@ -27,21 +29,34 @@ class Row(NamedTuple):
     title: str
     case: Case
     against: Case | None = None
-    more_shards: int = 0  # than `against` has
+    more: tuple[int, str] | None = None  # how many more of what it has than `against`
 
 
-def tables(cores: int) -> dict[str, list[Row]]:
-    workers = [Case(options=(f"--workers={n}",)) for n in (1, 2, 4, 8, 16, 32, 64) if n <= cores]
-    processes = Case(options=("--direct_running_mode=multi_processing",))
-    plain, hugging_face = Case(form=""), Case(peer="hf-processes")
+def tables() -> dict[str, list[Row]]:
+    workers = {n: Case(options=(f"--workers={n}",), scale=4) for n in (1, 4, 16, 32)}
+    verifying = {n: Case(scale=1, verify_workers=n) for n in (1, 4)}
+    sixteen = Case(options=("--workers=16", "--direct_running_mode=multi_processing"))
+    members = {
+        form: dataclasses.replace(sixteen, form=form, tiny_documents=50_000) for form in ("files", "tar")
+    }
+    tiny = {form: Case(form=form, tiny_documents=100_000) for form in ("lines", "files")}
     one_shard, shards = (Case(options=(f"--num-shards={n}",), megabytes=10) for n in (1, 1001))
-    few, many = (Case(options=(f"--workers={n}",), megabytes=10) for n in (2, 64))
-    tenth, whole = (Case(options=("--shard-tokens=50000",), scale=s, small_runs=True) for s in (0.1, 1))
+    tenth, whole = (Case(options=("--shard-tokens=50000",), scale=s, small_runs=True) for s in (0.025, 0.25))
     return {
         "peers": [
             *_beside_peer("BERT", BERT, "nanotoken"),
             *_beside_peer("ModernBERT", MODERNBERT, "gigatoken"),
         ],
+        "usual-routes": [
+            Row("maskmill", Case(scale=1)),
+            Row("Hugging Face route", Case(peer="hugging-face", scale=1), Case(scale=1)),
+            Row("datatrove", Case(peer="datatrove", scale=1), Case(scale=1)),
+        ],
+        "workers": [
+            *(Row(f"`build --workers {n}`", case, workers[1]) for n, case in workers.items()),
+            Row("4 workers, a quarter of the text", dataclasses.replace(workers[4], scale=1)),
+        ],
+        "verify": [Row(f"`verify --workers {n}`", case, verifying[1]) for n, case in verifying.items()],
         "tokenizers": [
             *_on_both_versions("BERT", Case()),
             *_on_both_versions("ModernBERT", Case(MODERNBERT), Case()),
@@ -49,17 +64,22 @@ def tables(cores: int) -> dict[str, list[Row]]:
         ],
         "multilingual": [
             Row(
-                "nanotoken", peer := Case(MULTILINGUAL_BERT, peer="nanotoken", form="multilingual", scale=0.2)
+                "nanotoken",
+                peer := Case(MULTILINGUAL_BERT, peer="nanotoken", form="multilingual", scale=0.05),
             ),
             *_on_both_versions("multilingual BERT", dataclasses.replace(peer, peer=None), peer),
-            *_on_both_versions("XLM-R", Case(XLM_R, form="multilingual", scale=0.2)),
+            *_on_both_versions("XLM-R", Case(XLM_R, form="multilingual", scale=0.05)),
         ],
-        "compressed": [
-            Row("one plain file", plain),
-            *(Row(f"one {suffix} file", Case(form=suffix), plain) for suffix in (".gz", ".zst")),
+        "one-file": [
+            Row("16 plain files", sixteen),
+            Row("one .gz file", dataclasses.replace(sixteen, form=".gz"), sixteen),
+            Row("50,000 files", members["files"]),
+            Row("one tar of them", members["tar"], members["files"]),
         ],
-        "workers": [Row(f"`{case.options[0]}`", case, workers[0]) for case in (*workers, processes)],
-        "many-workers": [Row("10 MB, 2 workers", few), Row("10 MB, 64 workers", many, few)],
+        "tiny-files": [
+            Row("100,000 lines of JSON", tiny["lines"]),
+            Row("100,000 files", tiny["files"], tiny["lines"], (100_000, "file")),
+        ],
         "pairs": [Row("`--preset bert`, a sentence a line", PAIRS)],
         "first-build": [
             row
@@ -71,35 +91,29 @@ def tables(cores: int) -> dict[str, list[Row]]:
                 ),
             )
         ],
-        "shards": [Row("10 MB in 1 shard", one_shard), Row("in 1,001 shards", shards, one_shard, 1000)],
+        "shards": [
+            Row("10 MB in 1 shard", one_shard),
+            Row("in 1,001 shards", shards, one_shard, (1000, "shard")),
+        ],
         "shuffle": [Row("a tenth of the corpus", tenth), Row("ten times the runs and shards", whole, tenth)],
         "memory": [
             Row(f"`{option}`{note}", Case(options=(option,), scale=scale), Case(options=(option,)))
-            for option in ("--objective=mlm", "--objective=nsp", "--dupe-factor=40")
-            for scale, note in ((1, ""), (4, ", four times the text"))
+            for option in ("--objective=nsp", "--dupe-factor=40")
+            for scale, note in ((0.25, ""), (1, ", four times the text"))
         ],
         "overlap": [
             Row("no filter", Case()),
             Row("`--exclude-overlap` with 100 MB", Case(overlap_megabytes=100), Case()),
         ],
-        "hugging-face": [
-            Row("Hugging Face route, a process for each core", hugging_face),
-            Row("Hugging Face route, the tokenizer's threads", Case(peer="hf-threads"), hugging_face),
-            Row("maskmill", Case(), hugging_face),
-        ],
-        "datatrove": [
-            Row("datatrove", Case(peer="datatrove")),
-            Row("maskmill", Case(), Case(peer="datatrove")),
-        ],
     }
 
 
 def _beside_peer(title: str, tokenizer: str, name: str) -> list[Row]:
-    peer = Case(tokenizer, peer=name)
+    peer = Case(tokenizer, peer=name, scale=1)
     return [
-        Row(f"{title}: {name} and a dump", peer),
-        Row(f"{title}: maskmill, `--dupe-factor 0`", Case(tokenizer, ("--dupe-factor=0",)), peer),
-        Row(f"{title}: maskmill, 10 masks", Case(tokenizer), peer),
+        Row(f"{title}: {name}", peer),
+        Row(f"{title}: maskmill, `--dupe-factor 0`", Case(tokenizer, ("--dupe-factor=0",), scale=1), peer),
+        Row(f"{title}: maskmill, 10 masks", Case(tokenizer, scale=1), peer),
     ]
 
 
@@ -108,15 +122,13 @@ def _on_both_versions(title: str, case: Case, against: Case | None = None) -> li
     return [Row(f"{title}, tokenizers 1.x", case, against), Row(f"{title}, tokenizers 0.23", old, case)]
 
 
-PAIRS = Case(options=("--preset=bert",), form="sentences", scale=0.25)
+PAIRS = Case(options=("--preset=bert",), form="sentences", scale=0.0625)
+#: These tables show how the work is divided among worker processes.
+WITH_LONGEST_PATH = ("workers", "verify")
 #: With one worker, so that no thread waits for the GIL.
-SAMPLED = {
-    "`mlm`": Case(options=("--workers=1",)),
-    "`nsp`, a sentence a line": dataclasses.replace(PAIRS, options=(*PAIRS.options, "--workers=1")),
-}
+SAMPLED = Case(options=("--workers=1",), scale=1)
 CHART = {
-    "nanotoken (only tokenizes)": Case(peer="nanotoken"),
-    "maskmill (shuffled, packed, 10 masks)": Case(),
-    "maskmill on tokenizers 0.23": Case(old_tokenizers=True),
-    "Hugging Face route (no shuffle, no masks)": Case(peer="hf-processes"),
+    "nanotoken (only tokenizes)": Case(peer="nanotoken", scale=1),
+    "maskmill (shuffled, packed, 10 masks)": Case(scale=1),
+    "Hugging Face route (no shuffle, no masks)": Case(peer="hugging-face", scale=1),
 }

@@ -1,9 +1,11 @@
 """Writes a corpus in the sizes and forms that the benchmark needs. Each is written once, when first asked for."""
 
 import functools
+import io
 import json
 import random
 import shutil
+import tarfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -52,6 +54,29 @@ class Corpora:
                     file.write(part.read_bytes())
 
         return self._written(f"{megabytes:g}-mb-one-file{suffix}", write)
+
+    def tiny_files(self, count: int, form: str) -> Path:
+        """That many documents of 1,000 characters: as "files", as the members of one "tar", or as "lines" of JSON."""
+
+        def write(folder: Path) -> None:
+            text = " ".join(" ".join(self._texts(count / 900)).split())
+            texts = {f"{n // 1000}/{n}.txt": text[n * 1000 : (n + 1) * 1000] for n in range(count)}
+            if form == "lines":
+                (folder / "all.jsonl").write_text(
+                    "".join(json.dumps({"text": t}) + "\n" for t in texts.values())
+                )
+            elif form == "tar":
+                with tarfile.open(folder / "all.tar", "w") as archive:
+                    for name, content in texts.items():
+                        member = tarfile.TarInfo(name)
+                        member.size = len(content.encode())
+                        archive.addfile(member, io.BytesIO(content.encode()))
+            else:
+                for name, content in texts.items():
+                    (folder / name).parent.mkdir(exist_ok=True)
+                    (folder / name).write_bytes(content.encode())
+
+        return self._written(f"{count}-documents-{form}", write)
 
     def sentences(self, megabytes: float) -> Path:
         """As BERT's script wants it: a sentence a line, and a blank line after each document."""

@@ -16,18 +16,28 @@ class Measured(NamedTuple):
     seconds: float
     cpu_seconds: float
     peak_gb: float  # the sum of resident memory, so pages that processes share count once for each
+    longest_path: float  # CPU seconds, without those of all worker processes but the busiest
+    worker_gb: float  # the most resident memory of a worker process
     output: str
 
 
 def measure(command: list[str], environment: dict[str, str]) -> Measured:
     os.sync()  # so that no command pays for the writes of the one before
-    peak, has_ended = 0, threading.Event()
+    peak, worker_peak, has_ended = 0, 0, threading.Event()
+    worker_seconds: dict[int, float] = {}
 
     def watch(parent: psutil.Process) -> None:
-        nonlocal peak
+        nonlocal peak, worker_peak
         while not has_ended.wait(0.1):
             with contextlib.suppress(psutil.NoSuchProcess):
-                peak = max(peak, sum(p.memory_info().rss for p in [parent, *parent.children(recursive=True)]))
+                memory = {p: p.memory_info().rss for p in [parent, *parent.children(recursive=True)]}
+                peak = max(peak, sum(memory.values()))
+                parents = {p.ppid() for p in memory}
+                for worker in (p for p in memory if p != parent and p.pid not in parents):
+                    worker_seconds[worker.pid] = sum(worker.cpu_times()[:2])
+                    worker_peak = max(worker_peak, memory[worker])
+                for pid in parents:  # the launcher, which looked like a worker before it had any
+                    worker_seconds.pop(pid, None)
 
     with tempfile.TemporaryFile("w+") as errors:
         started, cpu_before = time.perf_counter(), _cpu_seconds_of_children()
@@ -41,7 +51,9 @@ def measure(command: list[str], environment: dict[str, str]) -> Measured:
         if process.returncode:
             errors.seek(0)
             raise SystemExit(f"{' '.join(command)} failed:\n{errors.read()[-3000:]}")
-    return Measured(seconds, _cpu_seconds_of_children() - cpu_before, peak / 1e9, output)
+    cpu_seconds = _cpu_seconds_of_children() - cpu_before
+    longest_path = cpu_seconds - sum(sorted(worker_seconds.values())[:-1])
+    return Measured(seconds, cpu_seconds, peak / 1e9, longest_path, worker_peak / 1e9, output)
 
 
 def _cpu_seconds_of_children() -> float:

@@ -9,9 +9,9 @@ from pathlib import Path
 LENGTH = 512
 
 
-def hugging_face(files: list[str], name: str, output: str, processes: int | None) -> None:
+def hugging_face(files: list[str], name: str, output: str, processes: int) -> None:
     """run_mlm.py's route, with one column only and one pass for tokenizing and grouping. No shuffle, no masks."""
-    os.environ["TOKENIZERS_PARALLELISM"] = "false" if processes else "true"
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
     import datasets
     import transformers
 
@@ -71,8 +71,7 @@ if __name__ == "__main__":
     peer, corpus, tokenizer_name, output_folder, core_count = sys.argv[1:]
     paths = sorted(map(str, Path(corpus).iterdir()))
     {
-        "hf-processes": lambda: hugging_face(paths, tokenizer_name, output_folder, int(core_count)),
-        "hf-threads": lambda: hugging_face(paths, tokenizer_name, output_folder, None),
+        "hugging-face": lambda: hugging_face(paths, tokenizer_name, output_folder, int(core_count)),
         "datatrove": lambda: datatrove(paths, tokenizer_name, output_folder, int(core_count)),
         "nanotoken": lambda: native(peer, paths, tokenizer_name, output_folder),
         "gigatoken": lambda: native(peer, paths, tokenizer_name, output_folder),

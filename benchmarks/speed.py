@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import cases
-import gil
 import new_words
+import steps
 from cases import Case, Row
 from chart import bar_chart
 from corpora import Corpora
@@ -24,7 +24,7 @@ from measuring import Measured, measure
 from maskmill.pipeline.runners.resources import usable_cores
 
 HERE = Path(__file__).parent
-_SLOW_PEERS = ("hf-processes", "hf-threads", "datatrove")  # run in the first round only
+_SLOW_PEERS = ("hugging-face", "datatrove")  # run in the first round only
 _WITH_SMALL_RUNS = (
     "from maskmill.pipeline.runners.beam_import import import_beam; import_beam(); "
     "from maskmill.transforms.tokenize import blocks; blocks.BLOCK_BYTES = 2**19; "
@@ -58,6 +58,8 @@ class Bench:
                 statistics.median(run.seconds for run in own),
                 statistics.median(run.cpu_seconds for run in own),
                 max(run.peak_gb for run in own),
+                statistics.median(run.longest_path for run in own),
+                max(run.worker_gb for run in own),
                 own[0].output,
             )
             for case, own in runs.items()
@@ -65,6 +67,9 @@ class Bench:
 
     def run(self, case: Case, prefix: Sequence[str] = ()) -> Measured:
         command = self._command(case)
+        if case.verify_workers:
+            measure(command, {})
+            command = [*command[:3], "verify", str(self._output), f"--workers={case.verify_workers}"]
         with tempfile.TemporaryDirectory() as empty:
             measured = measure([*prefix, *command], {"NUMBA_CACHE_DIR": empty} if case.compiles else {})
         shutil.rmtree(self._output, ignore_errors=True)
@@ -92,6 +97,8 @@ class Bench:
 
     def _corpus(self, case: Case) -> Path:
         megabytes = case.megabytes or case.scale * self._arguments.megabytes
+        if case.tiny_documents:
+            return self.corpora.tiny_files(case.tiny_documents, case.form)
         if case.form in ("json lines", "multilingual"):
             return (self._multilingual if case.form == "multilingual" else self.corpora).json_lines(megabytes)
         if case.form == "sentences":
@@ -116,28 +123,37 @@ def _warm_up_for(case: Case) -> Case:
 
 def print_table(rows: list[Row], measured: dict[Case, Measured]) -> None:
     titles = {row.case: row.title for row in rows}
-    print("| | time | CPU time | peak memory | compared |\n|---|---|---|---|---|")
-    for title, case, against, more_shards in rows:
+    print("| | time | CPU time | peak memory | CPU time compared |\n|---|---|---|---|---|")
+    for title, case, against, more in rows:
         own, compared = measured[case], ""
-        if more_shards:
-            cost = (own.cpu_seconds - measured[against].cpu_seconds) / more_shards
-            compared = f"{cost * 1000:.1f} ms of CPU time a shard"
+        if more:
+            cost = (own.cpu_seconds - measured[against].cpu_seconds) / more[0]
+            compared = f"{cost * 1000:.2g} ms a {more[1]}"
         elif against and against != case:
-            compared = f"{own.seconds / measured[against].seconds:.2f} times {titles[against]}"
+            compared = f"{own.cpu_seconds / measured[against].cpu_seconds:.2f} times {titles[against]}"
         print(
             f"| {title} | {own.seconds:.1f} s | {own.cpu_seconds:.1f} s | {own.peak_gb:.2f} GB | {compared} |"
         )
 
 
-def print_gil(bench: Bench, py_spy: str) -> None:
-    for title, case in cases.SAMPLED.items():
-        bench.run(_warm_up_for(case))
-        busy, held = gil.sample(py_spy, functools.partial(bench.run, case))
-        for seconds in (busy, held):
-            seconds["all steps, without start-up"] = seconds.total() - seconds[gil.START_UP]
-        print(f"\n| {title} | time | with the GIL |\n|---|---|---|")
-        for step, spent in busy.most_common():
-            print(f"| {step} | {spent:.2f} s | {held[step] / spent:.0%} |")
+def print_longest_paths(rows: list[Row], measured: dict[Case, Measured]) -> None:
+    print("| | time | CPU time | longest path | shorter by | a worker's memory |\n|---|---|---|---|---|---|")
+    for title, case, against, _ in rows:
+        own = measured[case]
+        times = " | ".join(f"{seconds:.1f} s" for seconds in (own.seconds, own.cpu_seconds, own.longest_path))
+        gain = (
+            f"{measured[against].longest_path / own.longest_path:.1f} times"
+            if against not in (None, case)
+            else ""
+        )
+        print(f"| {title} | {times} | {gain} | {own.worker_gb or own.peak_gb:.2f} GB |")
+
+
+def print_steps(bench: Bench, py_spy: str) -> None:
+    bench.run(_warm_up_for(cases.SAMPLED))
+    print("| step | time |\n|---|---|")
+    for step, spent in steps.sample(py_spy, functools.partial(bench.run, cases.SAMPLED)).most_common():
+        print(f"| {step} | {spent:.1f} s |")
 
 
 def check_fingerprints(measured: dict[Case, Measured]) -> None:
@@ -159,7 +175,7 @@ def parse_arguments(names: list[str]) -> argparse.Namespace:
     )
     parser.add_argument("--tables", nargs="+", choices=names, default=names, help="default: all")
     parser.add_argument(
-        "--megabytes", type=float, default=250, help="the corpus is cut or grown to this size"
+        "--megabytes", type=float, default=1000, help="the corpus is cut or grown to this size"
     )
     parser.add_argument("--rounds", type=int, default=3, help="runs of each command; slow peers run once")
     parser.add_argument("--corpora", type=Path, help="a folder that keeps the corpora for the next run")
@@ -174,8 +190,8 @@ def parse_arguments(names: list[str]) -> argparse.Namespace:
 
 def main() -> None:
     cores = usable_cores()
-    tables = cases.tables(cores)
-    arguments = parse_arguments([*tables, "gil", "new-words"])
+    tables = cases.tables()
+    arguments = parse_arguments([*tables, "steps", "new-words"])
     print(f"{cores} cores, {arguments.megabytes:g} MB, medians of {arguments.rounds}")
     for python in (sys.executable, arguments.peer_python):
         print(subprocess.check_output([python, "-c", _VERSIONS, *_PACKAGES.split()], text=True), end="")
@@ -188,10 +204,12 @@ def main() -> None:
         check_fingerprints(measured)
         for name in arguments.tables:
             print(f"\n## {name}\n", flush=True)
-            if name == "gil":
-                print_gil(bench, str(Path(arguments.peer_python).with_name("py-spy")))
+            if name == "steps":
+                print_steps(bench, str(Path(arguments.peer_python).with_name("py-spy")))
             elif name == "new-words":
                 print(new_words.check(bench.corpora.documents))
+            elif name in cases.WITH_LONGEST_PATH:
+                print_longest_paths(tables[name], measured)
             else:
                 print_table(tables[name], measured)
     if arguments.chart:

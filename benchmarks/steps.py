@@ -1,4 +1,4 @@
-"""Samples a command with py-spy: where its time goes, and how much of that holds the GIL."""
+"""Samples a command with py-spy: how its time is divided among the steps."""
 
 import re
 import tempfile
@@ -13,30 +13,18 @@ _STEP = re.compile(r"transforms/(read|tokenize|shuffle|pack|mask|write)/")
 _START_UP = re.compile(
     r"importlib|numba/core|load_tokenizer|expand \(|start_cache|__init__ \([^)]*encoding/encoder"
 )
-START_UP = "start-up and the rest"
+_THE_REST = "start-up and the rest"
 
 
-def sample(py_spy: str, run: Callable[[list[str]], object]) -> tuple[Counter[str], Counter[str]]:
-    """Each step's seconds, and its seconds with the GIL. `run` starts the command behind the given prefix."""
+def sample(py_spy: str, run: Callable[[list[str]], object]) -> Counter[str]:
+    """Each step's seconds. `run` starts the command behind the given prefix."""
     record = [py_spy, "record", "--format=raw", f"--rate={_RATE}", "--nonblocking", "--full-filenames"]
     for _ in range(_TRIES):
         with tempfile.TemporaryDirectory() as folder:
-            busy, held = Path(folder) / "busy", Path(folder) / "held"
-            # One py-spy starts the other, so that both watch the same run.
-            run(
-                [
-                    *record,
-                    f"--output={held}",
-                    "--gil",
-                    "--subprocesses",
-                    "--",
-                    *record,
-                    f"--output={busy}",
-                    "--",
-                ]
-            )
-            if busy.exists() and len(by_step := _by_step(busy)) > 1:
-                return by_step, _by_step(held)
+            samples = Path(folder) / "samples"
+            run([*record, f"--output={samples}", "--"])
+            if samples.exists() and len(by_step := _by_step(samples)) > 1:
+                return by_step
     raise SystemExit("py-spy recorded nothing; check that it may trace other processes")
 
 
@@ -46,5 +34,5 @@ def _by_step(samples: Path) -> Counter[str]:
     for line in samples.read_text().splitlines():
         stack, _, count = line.rpartition(" ")
         steps = _STEP.findall(stack)
-        seconds[steps[-1] if steps and not _START_UP.search(stack) else START_UP] += int(count) / _RATE
+        seconds[steps[-1] if steps and not _START_UP.search(stack) else _THE_REST] += int(count) / _RATE
     return seconds
