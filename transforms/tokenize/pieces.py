@@ -129,7 +129,7 @@ class DocumentTokenizer:
     def _sequences(self, documents: list[bytes], census: Census) -> _Pieces:
         tokens, lengths = self._encoder.encode(documents, census.tally)
         room = self._config.max_seq_length - self._vocabulary.frame.size
-        piece_lengths, counts = cut_sequences(tokens.astype(np.uint32), lengths, room, self._word_flags)
+        piece_lengths, counts = cut_sequences(tokens, lengths, room, self._word_flags)
         return _Pieces(tokens, piece_lengths, counts, np.empty(0, np.int64), np.zeros_like(piece_lengths))
 
     def _sentences(self, documents: list[bytes], by_lines: bool, census: Census) -> _Pieces:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from maskmill.transforms.numeric.arrays import Bytes, Int64s, UInt32s
+from maskmill.transforms.numeric.arrays import Bytes, Int64s, Tokens
 from maskmill.transforms.numeric.compiled import lean_kernel
 from maskmill.transforms.tokenize.word_starts import starts_word
 
 
-def cut_sequences(tokens: UInt32s, lengths: Int64s, room: int, word_flags: Bytes) -> tuple[Int64s, Int64s]:
+def cut_sequences(tokens: Tokens, lengths: Int64s, room: int, word_flags: Bytes) -> tuple[Int64s, Int64s]:
     """The length of each sequence's text, and how many sequences each document has.
 
     A document that fits in `room` tokens stays whole. A longer one gives sequences that are as long as they
@@ -22,7 +22,7 @@ def cut_sequences(tokens: UInt32s, lengths: Int64s, room: int, word_flags: Bytes
 
 @lean_kernel
 def _cut(
-    tokens: UInt32s, lengths: Int64s, room: int, word_flags: Bytes, sequence_lengths: Int64s, counts: Int64s
+    tokens: Tokens, lengths: Int64s, room: int, word_flags: Bytes, sequence_lengths: Int64s, counts: Int64s
 ) -> int:
     made = start = 0
     for document in range(len(lengths)):

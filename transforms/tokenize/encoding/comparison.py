@@ -14,7 +14,7 @@ from maskmill.transforms.numeric.arrays import UInt64s
 from maskmill.transforms.numeric.draws import draw
 from maskmill.transforms.tokenize.encoding.cuts import find_cuts
 from maskmill.transforms.tokenize.encoding.joined import IdLists, JoinedTexts
-from maskmill.transforms.tokenize.encoding.library import Library, library_version
+from maskmill.transforms.tokenize.encoding.library import Library, is_version_0, library_version
 
 BYTES_PER_COMPARISON = 2**18
 _SHOWN_CHARACTERS = 60
@@ -28,9 +28,7 @@ class Comparison:
     def __init__(self, library: Library, model_kind: str, cuts: bytes) -> None:
         self._library, self._cuts = library, cuts
         # As much as the library tokenizes in 2% of the time that a build takes for BYTES_PER_COMPARISON.
-        self._passage_bytes = (
-            128 if library_version().startswith("0.") else 512 if model_kind == "Unigram" else 1024
-        )
+        self._passage_bytes = 128 if is_version_0() else 512 if model_kind == "Unigram" else 1024
 
     def encode(
         self, encode: Callable[[JoinedTexts], IdLists], texts: JoinedTexts, hashes: UInt64s, tally: Tally

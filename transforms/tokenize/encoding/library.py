@@ -15,19 +15,15 @@ from maskmill.schemas.errors import DataError, UsageError
 from maskmill.transforms.numeric.arrays import Tokens, bounds_of
 from maskmill.transforms.tokenize.encoding.joined import IdLists, JoinedTexts
 from maskmill.transforms.tokenize.tokenizer.definition import (
+    BYTE_ALPHABET,
     Definition,
     added_token,
     added_tokens,
-    byte_level_bytes,
     model_kind,
     token_ids,
 )
 from maskmill.transforms.tokenize.tokenizer.loading import Vocabulary
 
-#: The character by which byte-level BPE shows each byte.
-BYTE_ALPHABET = sorted(
-    map(chr, [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x144)]), key=byte_level_bytes
-)
 # tokenizers 0.x holds some hundred bytes for each byte of text while it works.
 _BYTES_AT_ONCE = 2**18
 # Given one text of under 8 KiB, neither version wakes its own threads, which would compete with ours.
@@ -37,6 +33,10 @@ _WORD_BYTES_AT_ONCE = 7000
 @functools.cache
 def library_version() -> str:
     return importlib.metadata.version("tokenizers")
+
+
+def is_version_0() -> bool:
+    return library_version().startswith("0.")
 
 
 def use_one_thread() -> None:
@@ -78,7 +78,7 @@ class Library:
         except Exception as error:  # the library raises bare Exceptions
             remedy = (
                 "save it again with this version, or upgrade tokenizers"
-                if library_version().startswith("0.")
+                if is_version_0()
                 else "1.x can't run every file that 0.x can, so try pip install 'tokenizers<1'"
             )
             raise UsageError(
@@ -136,7 +136,7 @@ class Library:
 
 def normal_forms(normalizer: dict[str, Any] | None, texts: list[str]) -> list[str]:
     """What a normalizer makes of each text. tokenizers 1.x has no call for it, so we ask for one id a byte."""
-    vocab = {character: byte for byte, character in enumerate(BYTE_ALPHABET)}
+    vocab = {character: byte for byte, character in BYTE_ALPHABET.items()}
     switches = dict.fromkeys(("add_prefix_space", "trim_offsets", "use_regex"), False)
     definition = {
         "version": "1.0",

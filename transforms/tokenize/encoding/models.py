@@ -12,8 +12,8 @@ from maskmill.transforms.numeric.arrays import Bytes, Floats, Int32s, Int64s, UI
 from maskmill.transforms.numeric.compiled import helper, lean_kernel, signed
 from maskmill.transforms.tokenize.encoding.edges import NONE, edges_of, follow
 from maskmill.transforms.tokenize.encoding.joined import IdLists
-from maskmill.transforms.tokenize.encoding.library import BYTE_ALPHABET
 from maskmill.transforms.tokenize.encoding.splitting import Parts
+from maskmill.transforms.tokenize.tokenizer.definition import BYTE_ALPHABET
 
 LONGEST_PART = 512  # in bytes; BPE takes time by its square
 START, _CONTINUATION = -1, -2  # the roots of a trie
@@ -47,7 +47,7 @@ def byte_level_bpe(model: dict[str, Any]) -> ModelKernel | None:
     if any(map(model.get, ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "ignore_merges"))):
         return None
     vocab, merges = model["vocab"], model["merges"]
-    byte_ids = np.array([vocab.get(character, NONE) for character in BYTE_ALPHABET], np.int64)
+    byte_ids = np.array([vocab.get(BYTE_ALPHABET[byte], NONE) for byte in range(256)], np.int64)
     lefts = np.array([vocab[left] for left, _ in merges], np.int64)
     rights = np.array([vocab[right] for _, right in merges], np.uint32)
     merged = np.array([vocab[left + right] for left, right in merges], np.int64)

@@ -3,6 +3,8 @@
 A word goes through the library's three stages: characters.py normalises, splitting.py pre-tokenizes and models.py
 or unigram.py finds the tokens. The library gets every word that a stage isn't sure of, and every word of a tokenizer
 that is not built like BERT, RoBERTa, ModernBERT, XLM-R or ALBERT.
+
+A kernel is a risk, so it runs only where it saves 15% of a build. With tokenizers 1.x, only Unigram's does.
 """
 
 import itertools
@@ -15,7 +17,7 @@ from maskmill.schemas.errors import DataError
 from maskmill.transforms.tokenize.encoding import characters, models, splitting, unigram
 from maskmill.transforms.tokenize.encoding.characters import SIMPLE_CHARACTERS, WHITESPACE, CharacterTable
 from maskmill.transforms.tokenize.encoding.joined import IdLists, JoinedTexts
-from maskmill.transforms.tokenize.encoding.library import Library, normal_forms
+from maskmill.transforms.tokenize.encoding.library import Library, is_version_0, normal_forms
 from maskmill.transforms.tokenize.tokenizer.definition import Definition, added_tokens, steps
 
 
@@ -58,6 +60,8 @@ _PROBE = [
 
 def native_encoder(definition: Definition, library: Library) -> Callable[[JoinedTexts], IdLists] | None:
     """A quicker `library.encode_words`, if there is one for this definition, which must allow cuts."""
+    if not (is_version_0() or definition["model"]["type"] == "Unigram"):
+        return None
     splitters = steps(definition.get("pre_tokenizer"))
     family = _FAMILIES.get((definition["model"]["type"], *(step["type"] for step in splitters)))
     if family is None or (family.style == splitting.METASPACE and not _is_usual_metaspace(splitters[-1])):

@@ -8,7 +8,7 @@ import pytest
 
 from maskmill.schemas import Config
 from maskmill.transforms.tokenize.encoding.characters import SIMPLE_CHARACTERS
-from maskmill.transforms.tokenize.encoding.library import Library, hide_special_tokens
+from maskmill.transforms.tokenize.encoding.library import Library, hide_special_tokens, is_version_0
 from maskmill.transforms.tokenize.encoding.native import native_encoder
 from maskmill.transforms.tokenize.tokenizer.loading import load_tokenizer
 from support.decoded import library_ids
@@ -41,6 +41,9 @@ def encode_natively(path, words):
     definition, separator = hide_special_tokens(json.loads(tokenizer.definition), tokenizer.vocabulary)
     library, left = Library(definition, separator, tokenizer.vocabulary.special_ids.mask, np.uint16), []
     encode_words, by_library = native_encoder(definition, library), library.encode_words
+    if not is_version_0() and definition["model"]["type"] != "Unigram":
+        assert encode_words is None
+        pytest.skip("tokenizers 1.x is about as fast as this kernel, which then isn't used")
     library.encode_words = lambda words: (left.append(len(words.bounds) - 1), by_library(words))[1]
     return apart(*encode_words(joined(words))), left[0] / len(words)
 
