@@ -3,6 +3,7 @@
 import itertools
 import json
 
+import numpy as np
 import pytest
 
 from maskmill.loader import Loader, MixtureLoader
@@ -33,16 +34,26 @@ def test_the_loader_gives_all_its_rows(dataset):
     assert sorted(loaded) == sorted(row["input_ids"] for row in rows_of(dataset) if not row.get("dupe"))
 
 
-def next_input_ids(loader, kept):
-    loader.load_state_dict(kept["state"])
-    batches = itertools.islice((batch for _ in range(9) for batch in loader), len(kept["next_input_ids"]))
-    return [batch["input_ids"].tolist() for batch in batches]
+def resume(loader, path):
+    """Drawn masks changed once, after these states of format 2 were saved. So those keep their rows unmasked."""
+    kept = json.loads(path.read_text())
+    loader.load_state_dict(kept.pop("state"))
+    ((name, expected),) = kept.items()
+    batches = list(itertools.islice((batch for _ in range(9) for batch in loader), len(expected)))
+    found = {
+        "next_input_ids": [batch["input_ids"].tolist() for batch in batches],
+        "next_unmasked_ids": [
+            np.where(b["labels"] < 0, b["input_ids"], b["labels"]).tolist() for b in batches
+        ],
+    }
+    return found[name], expected
 
 
-def test_a_state_of_a_dataset_without_masks_resumes_with_the_same_batches():
-    dataset = ROOT / "tests/released/format-2/mlm"
-    kept = json.loads((dataset / "loader-state.json").read_text())
-    assert next_input_ids(Loader(dataset, batch_size=2, framework="numpy"), kept) == kept["next_input_ids"]
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_state_of_a_dataset_without_masks_resumes_with_the_same_batches(version):
+    dataset = ROOT / f"tests/released/format-{version}/mlm"
+    found, expected = resume(Loader(dataset, batch_size=2, framework="numpy"), dataset / "loader-state.json")
+    assert found == expected
 
 
 def test_a_state_of_a_mixture_resumes_with_the_same_batches():
@@ -51,8 +62,7 @@ def test_a_state_of_a_mixture_resumes_with_the_same_batches():
         sources={"old": folder / "format-1/mlm", "new": folder / "format-2/mlm"},
         phases=[Phase(tokens=600, weights={"old": 2, "new": 1}), Phase(tokens=600, masked_lm_prob=0.3)],
     )
-    kept = json.loads((folder / "mixture-state.json").read_text())
-    assert (
-        next_input_ids(MixtureLoader(mixture, batch_size=2, framework="numpy"), kept)
-        == kept["next_input_ids"]
+    found, expected = resume(
+        MixtureLoader(mixture, batch_size=2, framework="numpy"), folder / "mixture-state.json"
     )
+    assert found == expected

@@ -93,10 +93,12 @@ def test_only_weights_that_the_loader_must_apply_raise_the_format_version(tmp_pa
     assert main(["verify", str(datasets[1])]) == 0
 
 
-@pytest.mark.parametrize("command", ["build", "plan"])
+@pytest.mark.parametrize("command", ["build", "plan", "remask"])
 def test_a_word_that_is_not_one_token_stops_the_command(tmp_path, capsys, command):
     (tmp_path / "weights.json").write_text('{"ba": 2, "insulin": 3}')
     call = [write_jsonl(tmp_path / "corpus.jsonl", DOCUMENTS[:9]), "--tokenizer", write_tokenizer(tmp_path)]
+    if command == "remask":
+        call = [build_toy(tmp_path, DOCUMENTS[:9])]
     call += ["--mask-weights", tmp_path / "weights.json", "--output", tmp_path / "out"]
     assert main([command, *map(str, call)]) == 2
     assert "'insulin' is not one token" in capsys.readouterr().err
