@@ -6,7 +6,7 @@ import functools
 import io
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -81,13 +81,12 @@ def _parser_of(names: tuple[str, ...]) -> Callable[[Raw], Any]:
 
 @functools.lru_cache(maxsize=64)
 def text_parser(
-    path: Path, others: tuple[str, ...] | None = None
-) -> tuple[Callable[[bytes], Any], Callable[[Any], str]] | None:
-    """A parser that requires a string at `path`, and a function that gets it from the parser's result.
+    path: Path, others: tuple[str, ...] | None = None, shape: Any = str
+) -> Callable[[Iterable[bytes]], list[Any]] | None:
+    """A function from records to their values at `path`, which fails unless each has one of this `shape`.
 
-    With `others`, the parser also fails on a record that has further fields than those.
+    With `others`, it also fails on a record that has further fields than those.
     """
-    shape: Any = str
     try:
         for name in reversed(path[1:]):
             shape = _struct([(name, shape)])
@@ -96,9 +95,8 @@ def text_parser(
             shape = _struct([(path[0], shape), *optional], is_closed=others is not None)
     except ValueError:  # a name with a quote or a control code in it
         return None
-    return msgspec.json.Decoder(shape).decode, operator.attrgetter(
-        ".".join(["f0"] * len(path))
-    ) if path else str
+    decode, value_of = msgspec.json.Decoder(shape).decode, operator.attrgetter(".".join(["f0"] * len(path)))
+    return lambda records: list(map(value_of, map(decode, records)) if path else map(decode, records))
 
 
 def _struct(specs: list[Any], *, is_closed: bool = False) -> Any:

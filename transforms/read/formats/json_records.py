@@ -14,6 +14,7 @@ from maskmill.transforms.read.formats.json_parsing import (
     parsed,
     text_parser,
 )
+from maskmill.transforms.read.formats.json_strings import unescaped
 from maskmill.transforms.read.records import fields
 from maskmill.transforms.read.records.fields import Fields, Path
 from maskmill.transforms.read.records.selection import PANDAS_HINT, Selection
@@ -25,6 +26,7 @@ from maskmill.transforms.read.streams.input_file import InputFile
 _SAMPLED_RECORDS = 100
 _SAMPLED_FIELDS = 10_000
 _SAMPLED_DEPTH = 8
+_KERNEL_BYTES = 16 << 10  # less is not worth a kernel's call
 
 
 class TextPicker:
@@ -56,6 +58,7 @@ class TextPicker:
         self._is_fallback = others is not None
         self._selection = Selection(source, known, paths)
         self._parser = text_parser(paths[0], others) if len(self._selection.paths) == 1 else None
+        self._raw_parser = self._parser and text_parser(paths[0], others, Raw)
 
     def documents(
         self,
@@ -67,10 +70,10 @@ class TextPicker:
     ) -> list[bytes]:
         """`lines` has the line where each record begins, and `place_of` names a record's place in errors."""
         source = self._source
-        if self._parser and is_sound and max(map(len, records), default=0) <= PIECE_BYTES:
-            decode, text_of = self._parser
+        if self._raw_parser and is_sound and _KERNEL_BYTES <= sum(map(len, records)) <= PIECE_BYTES:
             with contextlib.suppress(*FAILURES):
-                return source.documents(list(map(str.encode, map(text_of, map(decode, records)))), lines)
+                if strings := unescaped(self._raw_parser(records)):
+                    return source.documents(strings, lines)
         texts: list[bytes] = []
         text_lines: list[int] = []
         for index, record in enumerate(records):
@@ -92,9 +95,8 @@ class TextPicker:
         if not record or record.isspace():
             return []
         if self._parser and len(record) <= PIECE_BYTES:
-            decode, text_of = self._parser
             with contextlib.suppress(*FAILURES):
-                return [text_of(decode(record)).encode()]
+                return [self._parser([record])[0].encode()]
         value = parsed(record)
         if self._is_fallback:
             self._refuse_new_text_fields(record, at)
@@ -131,7 +133,7 @@ def _is_usual(source: InputFile, records: Sequence[bytes]) -> bool:
         and not set(wanted) & {".", ","}
     ):
         with contextlib.suppress(*FAILURES):
-            return bool((parser := text_parser((wanted,))) and parser[0](records[0]))
+            return bool((parser := text_parser((wanted,))) and parser(records[:1]))
     return False
 
 

@@ -1,10 +1,10 @@
 """From a file's bytes to chunks of whole records, in UTF-8 with line feeds."""
 
 import codecs
+import dataclasses
 import io
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from maskmill.transforms.read.streams import charsets, limits
 from maskmill.transforms.read.streams.cleaning import count_lines, is_utf8, repair_surrogates, unify_line_ends
@@ -19,16 +19,20 @@ _UNDECODABLE = "\udfff\udfff\udfff"
 codecs.register_error("maskmill.mark", lambda error: (_UNDECODABLE, getattr(error, "end", 0)))
 
 
-class TextChunk(NamedTuple):
+@dataclasses.dataclass
+class TextChunk:
     data: bytes
     line: int  # how many lines come before it, besides `InputFile.lines_before`
     is_sound: bool  # False only under --on-bad-record skip, when some of these records have a `flaw`
+    line_feeds: int | None = None  # once `lines` has counted them
 
     def lines(self) -> list[bytes]:
         """The lines, each with its line feed."""
         if self.data.find(b"\n") in (-1, len(self.data) - 1):
             return [self.data]
-        return io.BytesIO(self.data).readlines()  # faster than split
+        lines = io.BytesIO(self.data).readlines()  # faster than split
+        self.line_feeds = len(lines) - (not self.data.endswith(b"\n"))
+        return lines
 
 
 def flaw(record: bytes) -> str | None:
@@ -72,8 +76,9 @@ def text_chunks(
                 _stop_at_flaw(source, data, line, offset if encoding == "utf-8" else None)
             data = repair_surrogates(data, source.tally)
         data = unify_line_ends(data)
-        yield TextChunk(data, line, is_sound)
-        line += count_lines(data)
+        yield (text := TextChunk(data, line, is_sound))
+        line += text.line_feeds or count_lines(data)
+        del text  # or a huge record would be held beside the next
         offset += size
 
 
