@@ -28,7 +28,7 @@ if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-# SEAWEEDFS and FAKE_GCS_SERVER name programs that take the stand-ins' place (docs/storage.md).
+# SEAWEEDFS and FAKE_GCS_SERVER name programs that take the stand-ins' place (support/other_servers.py).
 @pytest.fixture(scope="session")
 def s3_endpoint(tmp_path_factory):
     """The URL of an S3 server on loopback."""

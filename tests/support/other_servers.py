@@ -1,4 +1,15 @@
-"""S3 and GCS servers that others wrote, started on loopback and without telemetry."""
+"""S3 and GCS servers that others wrote, started on loopback and without telemetry.
+
+To run the storage tests against them instead of the stand-ins:
+
+    micromamba create -y -p ./servers -c conda-forge seaweedfs
+    GOBIN=$PWD/servers/bin go install github.com/fsouza/fake-gcs-server@v1.56.1
+    SEAWEEDFS=$PWD/servers/bin/weed FAKE_GCS_SERVER=$PWD/servers/bin/fake-gcs-server \\
+        pytest tests/schemas/storage/test_storage.py tests/loader/reading/test_remote.py
+
+That skips the cases that need a planned failure or a redirect, and `Content-Encoding: gzip`: fake-gcs-server 1.56.1
+decompresses such an object even with `Cache-Control: no-transform`, and omits the header that says so.
+"""
 
 import contextlib
 import json
