@@ -106,6 +106,13 @@ class MixtureLoader(Stream):
                 phase_rate=plan.masked_lm_prob,
             )
 
+    def _follow_lightning(self, epoch: int) -> None:
+        if epoch and not (self._phase or self._consumed):
+            raise UsageError(
+                f"Lightning is in epoch {epoch} but has not restored the mixture's position, so the run would "
+                "start again; give its Trainer max_steps=, without which it ignores that at an epoch's end"
+            )
+
     def _advance(self, plan: PlannedPhase, step: Step) -> None:
         self._phase, self._consumed = plan.number, step.end
 

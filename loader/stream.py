@@ -5,8 +5,9 @@ import functools
 import itertools
 import os
 import sys
+import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -53,6 +54,17 @@ class Stream(BatchOptions):
             self._transfer = Transfer(self.device)
         self._rank, self._world_size = _rank_and_world_size(self.rank, self.world_size)
         self._prefetcher: Prefetcher | None = None  # of the loop in progress
+
+    @property
+    def sampler(self) -> Any:
+        """Lightning calls `sampler.set_epoch` before each of its epochs, and then looks at `batch_sampler`."""
+        return types.SimpleNamespace(set_epoch=self._follow_lightning)
+
+    batch_sampler: ClassVar[None] = None
+
+    def _follow_lightning(self, epoch: int) -> None:
+        """Unless `max_steps` is set, Lightning ignores our state in a checkpoint from an epoch's end."""
+        raise NotImplementedError
 
     def _open(self, splits: Sequence[StoredSplit], phase_rates: Iterable[float | None] | None = None) -> None:
         """Takes a split for each source and, for a mixture, the phases' own mask rates."""
