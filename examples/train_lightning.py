@@ -1,4 +1,4 @@
-"""Trains with Lightning. Run it again with more --steps to resume from the checkpoint.
+"""Trains with Lightning. Run it again with more --steps or --epochs to resume from the checkpoint.
 
 python examples/train_lightning.py DATASET --model bert-base-uncased --checkpoint run.ckpt
 """
@@ -17,6 +17,8 @@ parser.add_argument("dataset")
 parser.add_argument("--model", required=True)
 parser.add_argument("--checkpoint", type=Path, required=True)
 parser.add_argument("--steps", type=int, default=20, help="updates in all")
+parser.add_argument("--epochs", type=int, help="in place of --steps")
+parser.add_argument("--devices", default="auto", help="how many processes")
 parser.add_argument("--batch-size", type=int, default=8)
 options = parser.parse_args()
 
@@ -40,8 +42,9 @@ class MaskedLM(lightning.LightningModule):
         return torch.optim.AdamW(self.parameters(), lr=5e-5)
 
 
+length = {"max_epochs": options.epochs} if options.epochs else {"max_steps": options.steps}
 trainer = lightning.Trainer(
-    max_steps=options.steps, logger=False, enable_checkpointing=False, enable_progress_bar=False
+    **length, devices=options.devices, logger=False, enable_checkpointing=False, enable_progress_bar=False
 )
 trainer.fit(MaskedLM(), ckpt_path=options.checkpoint if options.checkpoint.exists() else None)
 trainer.save_checkpoint(options.checkpoint)
