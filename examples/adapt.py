@@ -9,7 +9,7 @@ import math
 import pandas as pd
 from transformers import AutoModelForMaskedLM, AutoTokenizer, Trainer, TrainingArguments
 
-from maskmill.loader import Collator, ShardDataset, check_model
+from maskmill.loader import trainer_inputs
 from maskmill.pipeline import build
 from maskmill.schemas import Config
 
@@ -24,21 +24,15 @@ options = parser.parse_args()
 
 tokenizer = AutoTokenizer.from_pretrained(options.model)
 model = AutoModelForMaskedLM.from_pretrained(options.model)
-model.accepts_loss_kwargs = False  # or gradient accumulation would multiply the loss
 
 shards = f"{options.output}/shards"
 rows = {"max_seq_length": 256, "packing": options.packing, "validation_fraction": 0.05}
 config = Config(tokenizer=tokenizer, text_field=options.columns, dupe_factor=0, **rows)
 build(pd.read_csv(options.table, dtype=str, na_filter=False), shards, config, overwrite=True)
 
-trainer = Trainer(
-    model=model,
-    args=TrainingArguments(options.output, num_train_epochs=1, max_steps=options.steps, save_strategy="no"),
-    train_dataset=ShardDataset(shards, passes=3),
-    eval_dataset=ShardDataset(shards, split="validation"),
-    data_collator=Collator(shards, masked_lm_prob=0.15, **check_model(model, shards)),
-    processing_class=tokenizer,  # saved with the model
-)
+args = TrainingArguments(options.output, num_train_epochs=3, max_steps=options.steps, save_strategy="no")
+inputs = trainer_inputs(model, shards, args, masked_lm_prob=0.15)
+trainer = Trainer(model=model, args=args, processing_class=tokenizer, **inputs)  # it saves the tokenizer too
 print(f"validation perplexity before: {math.exp(trainer.evaluate()['eval_loss']):.2f}")
 trainer.train()
 print(f"validation perplexity after: {math.exp(trainer.evaluate()['eval_loss']):.2f}")

@@ -6,20 +6,10 @@ python examples/train_trainer.py DATASET --output run
 import argparse
 
 import torch
-from torch.nn.functional import cross_entropy
 from transformers import AutoConfig, AutoModelForMaskedLM, Trainer, TrainingArguments, set_seed
 
-from maskmill.loader import Collator, ShardDataset
-
-
-def mlm_loss(outputs, labels, num_items_in_batch):
-    """Gives every prediction of an update the same weight, across micro-batches and ranks.
-
-    `Trainer` assumes that BertForMaskedLM does this itself. It doesn't, so without this function the loss
-    is multiplied by the number of accumulation steps.
-    """
-    loss_sum = cross_entropy(outputs.logits.flatten(0, 1).float(), labels.flatten(), reduction="sum")
-    return loss_sum / num_items_in_batch
+from maskmill.loader import trainer_inputs
+from maskmill.schemas import read_manifest
 
 
 def main(arguments=None):
@@ -35,8 +25,7 @@ def main(arguments=None):
     parser.add_argument("--accumulate", type=int, default=2)
     options = parser.parse_args(arguments)
 
-    dataset = ShardDataset(options.dataset, passes=options.passes)
-    manifest = dataset.manifest
+    manifest = read_manifest(options.dataset)
     config = AutoConfig.for_model(
         options.model_type,
         vocab_size=manifest.vocab_size,
@@ -55,22 +44,17 @@ def main(arguments=None):
     )
     set_seed(0)
     model = AutoModelForMaskedLM.from_config(config)
-    trainer = Trainer(
-        model=model,
-        args=TrainingArguments(
-            options.output,
-            num_train_epochs=1,  # the passes are in the dataset; a second epoch would repeat their masks
-            max_steps=options.steps,
-            per_device_train_batch_size=options.batch_size,
-            gradient_accumulation_steps=options.accumulate,
-            learning_rate=2e-3,
-            logging_steps=5,
-            use_cpu=not torch.cuda.is_available(),  # or torchrun's CPU processes each train alone
-        ),
-        train_dataset=dataset,
-        data_collator=Collator(options.dataset, model_config=model.config),
-        compute_loss_func=mlm_loss,
+    args = TrainingArguments(
+        options.output,
+        num_train_epochs=options.passes,
+        max_steps=options.steps,
+        per_device_train_batch_size=options.batch_size,
+        gradient_accumulation_steps=options.accumulate,
+        learning_rate=2e-3,
+        logging_steps=5,
+        use_cpu=not torch.cuda.is_available(),  # for torchrun's processes on CPUs
     )
+    trainer = Trainer(model=model, args=args, **trainer_inputs(model, options.dataset, args))
     trainer.train()
     return trainer
 

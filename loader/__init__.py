@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from maskmill.loader.models.attention import attention_mask, block_mask, cu_seq_lens, predicted_positions
     from maskmill.loader.models.check import check_model
     from maskmill.loader.models.mask_tokens import mask_tokens
+    from maskmill.loader.trainer import trainer_inputs
 
 _MODULE_OF = {
     "Collator": "collator",
@@ -20,6 +21,7 @@ _MODULE_OF = {
     "ShardDataset": "dataset",
     "mask_tokens": "models.mask_tokens",
     "check_model": "models.check",
+    "trainer_inputs": "trainer",
 }
 __all__ = [
     "Collator",
@@ -33,6 +35,7 @@ __all__ = [
     "cu_seq_lens",
     "mask_tokens",
     "predicted_positions",
+    "trainer_inputs",
 ]
 
 

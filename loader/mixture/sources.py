@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 from maskmill.loader.mixture.interleave import MOST_EXAMPLES
 from maskmill.loader.reading.cache import DEFAULT_CACHE_BYTES
@@ -22,12 +22,10 @@ from maskmill.schemas.mixture import Mixture, Phase, as_mixture, is_mixture
 _OPENED_AT_ONCE = 16  # from object stores
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Source:
+class Source(NamedTuple):
     number: int  # in the order of the mixture's `sources`
     name: str
     split: StoredSplit
-    tokens_a_row: float
     tokens: int  # of one pass
 
 
@@ -62,9 +60,7 @@ def open_mixture(
             split = StoredSplit(paths[name], split="train", cache_dir=cache_dir, cache_bytes=cache_bytes)
         except MaskmillError as error:
             raise type(error)(f"source {name!r}: {error}") from None
-        tokens_a_row = sum(s.tokens for s in split.shards) / sum(s.rows for s in split.shards)
-        tokens = round(split.examples(0) * tokens_a_row)
-        return Source(number=number, name=name, split=split, tokens_a_row=tokens_a_row, tokens=tokens)
+        return Source(number, name, split, tokens=round(split.examples(0) * split.tokens_a_row))
 
     is_remote = any(storage.is_remote(str(path)) for path in paths.values())
     with ThreadPoolExecutor(_OPENED_AT_ONCE if is_remote else 1) as pool:
@@ -118,15 +114,20 @@ def _plan(number: int, phase: Phase, by_name: Mapping[str, Source], tokens_befor
     total = math.fsum(given.values())
     # Rounded, so that weights of 7, 2 and 1 give the same order as 0.7, 0.2 and 0.1.
     shares = tuple(float(f"{given[source.name] / total:.14g}") for source in sources)
-    rows_a_token = [share / source.tokens_a_row for source, share in zip(sources, shares, strict=True)]
+    rows_a_token = [share / source.split.tokens_a_row for source, share in zip(sources, shares, strict=True)]
     tokens_a_row = 1 / math.fsum(rows_a_token)
-    tokens = phase.tokens or math.fsum(source.split.examples(0) * source.tokens_a_row for source in sources)
+    tokens = phase.tokens or math.fsum(
+        source.split.examples(0) * source.split.tokens_a_row for source in sources
+    )
     rows = round(tokens / tokens_a_row)
     if not 1 <= rows <= MOST_EXAMPLES:
         raise UsageError(f"phase {number} has {rows:,} rows; give it tokens for 1 to {MOST_EXAMPLES:,} rows")
     for source, share in zip(sources, shares, strict=True):
         # Half a row of slack, for shares that were rounded.
-        if phase.max_repeats and share * tokens > phase.max_repeats * source.tokens + source.tokens_a_row / 2:
+        if (
+            phase.max_repeats
+            and share * tokens > phase.max_repeats * source.tokens + source.split.tokens_a_row / 2
+        ):
             raise UsageError(
                 f"phase {number} needs {share * tokens:,.0f} tokens of {source.name!r}, which has "
                 f"{source.tokens:,}: {share * tokens / source.tokens:.2f} passes, and max_repeats is "

@@ -39,6 +39,7 @@ class StoredSplit:
             change = "a larger" if split == "validation" else "a smaller"
             raise UsageError(f"{self.folder} has no {split} rows; build with {change} --validation-fraction")
         self.dupes = dupes_of(self.manifest.config, split)
+        self.tokens_a_row = sum(s.tokens for s in self.shards) / sum(s.rows for s in self.shards)
         self.cache = Cache(cache_dir, cache_bytes) if storage.is_remote(self.folder) else None
         self._pairs = makes_pairs(self.manifest.config)
         self._token = token_dtype(self.manifest.vocab_size)
