@@ -78,7 +78,7 @@ _REFUSED = {
 }
 
 
-class _Parser(argparse.ArgumentParser):
+class _BeamParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(message)
 
@@ -86,8 +86,8 @@ class _Parser(argparse.ArgumentParser):
         self.add_argument(*names, **settings)
 
 
-def _parser(*, with_callers_options: bool) -> _Parser:
-    parser = _Parser(add_help=False, allow_abbrev=False, conflict_handler="resolve")
+def _parser(*, with_callers_options: bool) -> _BeamParser:
+    parser = _BeamParser(add_help=False, allow_abbrev=False, conflict_handler="resolve")
     for name, kind in FLINK_JOB_SERVER_OPTIONS.items():
         if kind is bool:
             parser.add_argument(f"--{name}", action="store_true")

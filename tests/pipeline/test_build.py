@@ -303,7 +303,7 @@ def test_a_manifest_is_found_by_home_folder_or_file_url(tmp_path, monkeypatch):
 def test_many_runs_and_shards_are_not_all_paired_up(tmp_path, monkeypatch):
     """With four times the text, the shuffle reads about four times as many slices of runs, not sixteen."""
     monkeypatch.setattr(workload, "_SMALLEST", 300)
-    monkeypatch.setattr(workload, "_TASKS_WANTED", 10**6)
+    monkeypatch.setattr(workload, "_FEWEST_TASKS", 10**6)
     monkeypatch.setattr(shuffle, "_LOCAL_GROUPS", 2)
     monkeypatch.setattr(shuffle, "_GROUPS_FOR_A_WORKER", 2)
     slices, key_range = Counter(), spill.key_range

@@ -19,6 +19,7 @@ from maskmill.transforms.tokenize.census import Census, sum_censuses
 
 _FEW = 8  # with no more ranges than this, a copy costs more than it saves
 _NARROWING = 16
+_MAPPED_AT_ONCE = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,8 +63,9 @@ class Runs:
         return merger.finish()
 
     def slices(self, low: int, high: int) -> Iterator[pa.RecordBatch]:
-        # Copies, so that one file is mapped at a time.
-        return (pa.concat_batches([key_range(decode_block(_mapped(path)), low, high)]) for path in self.paths)
+        for first in range(0, len(self.paths), _MAPPED_AT_ONCE):  # copies, so that the files can be closed
+            blocks = (decode_block(_mapped(path)) for path in self.paths[first : first + _MAPPED_AT_ONCE])
+            yield pa.concat_batches([key_range(block, low, high) for block in blocks])
 
 
 class NarrowedRuns(Runs):
