@@ -1,7 +1,6 @@
 """`plan`: estimates a build's output, disk space and time from a trial run on a sample of its input."""
 
 import dataclasses
-import heapq
 import os
 import shutil
 import tempfile
@@ -104,16 +103,17 @@ def plan(
     if output and storage.is_remote(output):  # each worker holds a shard until it is uploaded
         temporary_bytes += min(totals["bytes"], workers * counts["train.bytes"] // counts["train.shards"])
 
-    share = _busiest_share([stored_bytes(task) for task in workload.tasks], chosen)
-    if share > 1.5 / workers:  # a build shares a large compressed file among its workers, unlike the sample
-        workload = plan_workload(inputs, config, exclude=output, workers=workers)
-        share = _busiest_share([stored_bytes(task) for task in workload.tasks], chosen)
+    share = readers = _busiest_share(_loads(workload, workers), chosen)
+    if share > 1.5 / workers:  # one worker decompresses a large file, but all share its text
+        workload = plan_workload(inputs, config, exclude=output, workers=workers, has_relay=True)
+        share = _busiest_share(_loads(workload, workers), chosen)
     if chosen.are_processes:  # each fills a word cache of its own
         seconds += _LAUNCHER_SECONDS + workers * _SECONDS_FOR_A_PROCESS + tokenized.seconds_for(scale * share)
     else:
         seconds += share * tokenized.seconds_for(scale)
-    writers = _busiest_share([stored_tokens(shard.tokens, config, shard.split) for shard in shards], chosen)
-    seconds += tokenized.loading_seconds + share * sample.reading_seconds + writers * writing_seconds
+    sizes = [stored_tokens(shard.tokens, config, shard.split) for shard in shards]
+    writers = _busiest_share([sum(sizes[first::workers]) for first in range(workers)], chosen)
+    seconds += tokenized.loading_seconds + readers * sample.reading_seconds + writers * writing_seconds
     seconds += (run_bytes + totals["bytes"]) / _DISK_BYTES_PER_SECOND  # all workers share one disk
 
     notes = [*tokenizer.notes, *tally.note_lines()]
@@ -243,11 +243,12 @@ def _scaled(counts: Counter[str], scale: float) -> Counter[str]:
     return Counter({name: max(1, round(count * scale)) for name, count in counts.items() if count})
 
 
-def _busiest_share(weights: list[int], workers: Workers) -> float:
-    """The share of the work that decides the time, if each worker takes the largest remaining task."""
-    loads = [0] * min(workers.count, len(weights))
-    for weight in sorted(weights, reverse=True):
-        heapq.heapreplace(loads, loads[0] + weight)
+def _loads(workload: Workload, workers: int) -> list[int]:
+    return [sum(map(stored_bytes, tasks)) for tasks in workload.dealt(workers)]
+
+
+def _busiest_share(loads: list[int], workers: Workers) -> float:
+    """The share of the work that decides the time, given each worker's load."""
     return max(max(loads) / max(1, sum(loads)), 0 if workers.are_processes else 1 / THREADS_SPEEDUP)
 
 

@@ -165,7 +165,7 @@ def test_it_says_what_it_cant_know(run, tmp_path, tokenizer, documents):
 
 
 def test_more_threads_than_the_gil_allows_save_no_time():
-    tasks = [1] * 1280
+    tasks = [1] * 128
     assert estimate._busiest_share(tasks, Workers(128, are_processes=False)) == 1 / 3
     assert estimate._busiest_share(tasks, Workers(128, are_processes=True)) == 1 / 128
     assert estimate._busiest_share(tasks[:54], Workers(128, are_processes=True)) == 1 / 54
