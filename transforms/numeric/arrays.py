@@ -1,5 +1,6 @@
 """Names for the arrays that the steps pass to each other, and the arithmetic of ragged ones."""
 
+from collections.abc import Sequence, Sized
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +15,10 @@ UInt32s: TypeAlias = NDArray[np.uint32]
 UInt64s: TypeAlias = NDArray[np.uint64]
 #: Token ids as they are stored: uint16 or uint32.
 Tokens: TypeAlias = NDArray[Any]
+
+
+def lengths_of(items: Sequence[Sized]) -> Int64s:
+    return np.fromiter(map(len, items), np.int64, len(items))
 
 
 def bounds_of(lengths: NDArray[Any]) -> Int64s:

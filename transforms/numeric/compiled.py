@@ -18,21 +18,13 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 signed = cast(Callable[[Any], int], np.int64)
 
 
-def kernel(function: _Function) -> _Function:
+def lean_kernel(function: _Function) -> _Function:
     """A function that Python calls and that runs compiled, without the GIL.
 
-    Give a kernel the same types on every call: contiguous arrays of one dtype, always or never writable. Each
-    other set of types is compiled anew.
+    It allocates nothing: it fills arrays that the caller passes, and returns numbers at most. Give it the same types
+    on every call: contiguous arrays of one dtype, always or never writable. Each other set is compiled anew.
     """
-    return cast(_Function, cached_kernel(function, allocates=True))
-
-
-def lean_kernel(function: _Function) -> _Function:
-    """A kernel that allocates nothing: it fills arrays that the caller passes, and returns numbers at most.
-
-    Prefer it: it compiles sooner, and a process that loads only such kernels stays smaller.
-    """
-    return cast(_Function, cached_kernel(function, allocates=False))
+    return cast(_Function, cached_kernel(function))
 
 
 def helper(function: _Function) -> _Function:

@@ -21,15 +21,15 @@ from maskmill.transforms.numeric.kernel_hash import kernel_hash
 _VERSIONS = hashlib.sha256(Path(__file__).read_bytes()).hexdigest(), numba.__version__, np.__version__
 
 
-def cached_kernel(function: Any, *, allocates: bool) -> Any:
-    """A kernel that doesn't allocate goes without Numba's runtime, so that it can be loaded without the compiler."""
-    options = {"nogil": True, "_nrt": allocates}
+def cached_kernel(function: Any) -> Any:
+    """A kernel goes without Numba's runtime, so that it loads without the compiler: 0.4 s and 33 MB in each worker."""
+    options = {"nogil": True, "_nrt": False}
     try:
         kernel = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # nowhere to write: not in the package, nor in the user's cache folder
         return numba.njit(**options)(function)
     if not numba.config.DISABLE_JIT:
-        kernel._cache = _KernelCache(kernel, allocates)
+        kernel._cache = _KernelCache(kernel)
         kernel.compile = kernel._cache.compile_once
     return kernel
 
@@ -42,8 +42,8 @@ class _KernelCache(NullCache):  # type: ignore[misc]
     for each set of types and kind of processor, which the next version replaces.
     """
 
-    def __init__(self, kernel: Any, allocates: bool) -> None:
-        self._function, self._compile, self._allocates = kernel.py_func, kernel.compile, allocates
+    def __init__(self, kernel: Any) -> None:
+        self._function, self._compile = kernel.py_func, kernel.compile
         self._folder, self._target = Path(kernel.stats.cache_path), kernel.targetctx
 
     def compile_once(self, signature: Any) -> Any:
@@ -56,11 +56,8 @@ class _KernelCache(NullCache):  # type: ignore[misc]
             return self._compile(signature)
 
     def load_overload(self, signature: Any, target: Any) -> Any:
-        if not (code := self._read(signature)):
-            return None
-        if self._allocates:  # this imports all that Numba can compile: 0.4 s and 33 MB in each worker
-            target.refresh()
-        return CompileResult._rebuild(target, *pickle.loads(code))
+        code = self._read(signature)
+        return CompileResult._rebuild(target, *pickle.loads(code)) if code else None
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if result.library.has_dynamic_globals:  # addresses in this process
@@ -80,9 +77,8 @@ class _KernelCache(NullCache):  # type: ignore[misc]
 
     def _seal(self, signature: Any, code: bytes) -> bytes:
         """Differs for a file that is another version's, damaged, or still being written."""
-        return hashlib.sha256(
-            ascii((_VERSIONS, kernel_hash(self._function, signature))).encode() + code
-        ).digest()
+        source = ascii((_VERSIONS, kernel_hash(self._function, signature)))
+        return hashlib.sha256(source.encode() + code).digest()
 
     def _path(self, signature: Any, suffix: str) -> Path:
         variant = signature, self._target.codegen().magic_tuple(), sys.implementation.cache_tag

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from maskmill.schemas.config import Config
 from maskmill.transforms.numeric.arrays import Int64s, UInt64s, bounds_of
-from maskmill.transforms.numeric.compiled import helper, kernel
+from maskmill.transforms.numeric.compiled import helper, lean_kernel
 from maskmill.transforms.numeric.draws import below, count_ones, draw, fraction
 from maskmill.transforms.tokenize.blocks import column, differs_from_previous, ragged_column
 
@@ -40,10 +40,12 @@ def draw_pairs(sentences: Sentences, pieces: Int64s, keys: UInt64s, room: int, c
     """[pair, 7]: the pairs of each listed copy of a piece, at most `room` tokens each. `keys` seed the copies."""
     if len(sentences.document_bounds) < 3:
         raise ValueError("a random B needs a second document")
-    return _draw_pairs(*sentences, pieces, keys, room, config.short_seq_prob, config.objective == "sop")
+    most = (sentences.piece_bounds[pieces + 1] - sentences.piece_bounds[pieces]).sum()
+    pairs, is_sop = np.empty((most, 7), np.int64), config.objective == "sop"
+    return pairs[: _draw_pairs(*sentences, pieces, keys, room, config.short_seq_prob, is_sop, pairs)]
 
 
-@kernel
+@lean_kernel
 def _draw_pairs(
     token_bounds: Int64s,
     piece_bounds: Int64s,
@@ -55,11 +57,8 @@ def _draw_pairs(
     room: int,
     short_seq_prob: float,
     is_sop: bool,
-) -> Int64s:
-    most = 0
-    for piece in pieces:
-        most += piece_bounds[piece + 1] - piece_bounds[piece]
-    pairs = np.empty((most, 7), np.int64)
+    pairs: Int64s,
+) -> int:
     made = 0
     for copy in range(len(pieces)):
         piece = pieces[copy]
@@ -102,7 +101,7 @@ def _draw_pairs(
             pairs[made, LABEL] = is_random or heads
             pairs[made, TRUNCATED] = a_length - a_kept + (0 if is_random else b_length - b_kept)
             made += 1
-    return pairs[:made]
+    return made
 
 
 @helper

@@ -14,10 +14,11 @@ import numpy as np
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError, UsageError
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.numeric.arrays import Bools, Bytes, Int64s, UInt32s, UInt64s, bounds_of
-from maskmill.transforms.numeric.compiled import helper, kernel
+from maskmill.transforms.numeric.arrays import Bools, Bytes, Int64s, UInt32s, UInt64s, bounds_of, lengths_of
+from maskmill.transforms.numeric.compiled import helper, lean_kernel
 from maskmill.transforms.numeric.draws import ONE, draw
 from maskmill.transforms.read import FileSlice, read_slice
+from maskmill.transforms.tokenize.encoding.joined import character_at
 
 WORDS = 13
 #: A worker process holds 10 bytes for each word of the other text, so about 1.3 GB at this limit.
@@ -45,7 +46,8 @@ class Overlap:
 
     def matches(self, documents: list[bytes]) -> Bools:
         hashes, bounds = _hashes_of(documents)
-        candidates = np.flatnonzero(_may_hold(self._filter, hashes))
+        candidates = np.empty(len(hashes), np.int64)
+        candidates = candidates[: _find_candidates(self._filter, hashes, candidates)]
         wanted, found = hashes[candidates], np.zeros(len(documents), np.bool_)
         for known in self._sorted:
             is_known = known[np.minimum(known.searchsorted(wanted), len(known) - 1)] == wanted
@@ -89,7 +91,7 @@ def overlap_with(slices: tuple[FileSlice, ...]) -> Overlap:
 def _hashes_of(documents: list[bytes]) -> tuple[UInt64s, Int64s]:
     """The hash of each run of words, and where each document's hashes start."""
     text = np.frombuffer(b" ".join([*documents, b""]), np.uint8)
-    text_bounds = bounds_of(np.fromiter(map(len, documents), np.int64, len(documents)) + 1)
+    text_bounds = bounds_of(lengths_of(documents) + 1)
     hashes, bounds = np.empty(len(text) // 2 + 1, np.uint64), np.zeros_like(text_bounds)
     _hash_words(text, text_bounds, _folded_characters(), hashes, bounds)
     run_bounds = np.zeros_like(bounds)
@@ -109,19 +111,14 @@ def _folded_characters() -> UInt32s:
     return np.array([fold(chr(code)) for code in range(0x20000)], np.uint32)
 
 
-@kernel
+@lean_kernel
 def _hash_words(text: Bytes, text_bounds: Int64s, folded: UInt32s, hashes: UInt64s, bounds: Int64s) -> None:
     """Each document must be valid UTF-8 and end with a space."""
     words, word = 0, np.uint64(0)
     for document in range(len(text_bounds) - 1):
         at, end = text_bounds[document], text_bounds[document + 1]
         while at < end:
-            code, size = np.int64(text[np.uint64(at)]), np.int64(1)
-            if code >= 0xC0:
-                size = np.int64(2 + (code >= 0xE0) + (code >= 0xF0))
-                code &= 0x7F >> size
-                for following in range(at + 1, at + size):
-                    code = code << 6 | text[following] & 0x3F
+            code, size = character_at(text, at)
             at += size
             code = np.int64(folded[np.uint64(code)]) if code < len(folded) else code
             hashes[np.uint64(words)] = word
@@ -131,7 +128,7 @@ def _hash_words(text: Bytes, text_bounds: Int64s, folded: UInt32s, hashes: UInt6
         bounds[document + 1] = words
 
 
-@kernel
+@lean_kernel
 def _hash_runs(hashes: UInt64s, bounds: Int64s, window: UInt64s, run_bounds: Int64s) -> None:
     """Overwrites the words' hashes with a rolling hash of each run of them."""
     runs = 0
@@ -159,17 +156,20 @@ def _place(bloom: UInt64s, hashed: np.uint64) -> tuple[np.uint64, np.uint64]:
     return (hashed >> np.uint64(32)) * np.uint64(len(bloom)) >> np.uint64(32), bits
 
 
-@kernel
+@lean_kernel
 def _add(bloom: UInt64s, hashes: UInt64s) -> None:
     for hashed in hashes:
         word, bits = _place(bloom, hashed)
         bloom[word] |= bits
 
 
-@kernel
-def _may_hold(bloom: UInt64s, hashes: UInt64s) -> Bools:
-    holds = np.empty(len(hashes), np.bool_)
+@lean_kernel
+def _find_candidates(bloom: UInt64s, hashes: UInt64s, places: Int64s) -> int:
+    """Lists the places of the hashes that the filter may hold, and returns their count."""
+    count = 0
     for i in range(len(hashes)):
         word, bits = _place(bloom, hashes[i])
-        holds[i] = bloom[word] & bits == bits
-    return holds
+        if bloom[word] & bits == bits:
+            places[count] = i
+            count += 1
+    return count

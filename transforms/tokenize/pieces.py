@@ -17,6 +17,7 @@ from maskmill.transforms.numeric.arrays import (
     UInt64s,
     bounds_of,
     count_within,
+    lengths_of,
     sum_within,
 )
 from maskmill.transforms.numeric.draws import ONE, draw, purpose_key
@@ -74,12 +75,9 @@ class DocumentTokenizer:
         by_lines = makes_pairs(config) and (
             plain if config.sentences is None else config.sentences == "lines"
         )
+        digests = b"".join(map(xxhash.xxh3_128_digest, documents))
         # [document, 2]: the halves of its hash. The upper one, less a bit, is its public id.
-        identities = (
-            np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, documents)), ">u8")
-            .astype(np.uint64)
-            .reshape(-1, 2)
-        )
+        identities = np.frombuffer(digests, ">u8").astype(np.uint64).reshape(-1, 2)
         keep = self._exclusions.allows(documents, (identities[:, 0] >> ONE).astype(np.int64), census.tally)
         documents, identities = list(itertools.compress(documents, keep.tolist())), identities[keep]
         pieces = (
@@ -87,9 +85,8 @@ class DocumentTokenizer:
             if makes_pairs(config)
             else self._sequences(documents, census)
         )
-        if not (
-            keep := has_wanted_length(sum_within(pieces.lengths, pieces.counts), config, census.tally)
-        ).all():
+        keep = has_wanted_length(sum_within(pieces.lengths, pieces.counts), config, census.tally)
+        if not keep.all():
             documents, identities = list(itertools.compress(documents, keep.tolist())), identities[keep]
             pieces = pieces.of_documents(keep)
 
@@ -143,8 +140,8 @@ class DocumentTokenizer:
             space = b" " if self._encoder.is_byte_level else b""
             sentences = [space + sentence for piece in by_piece for sentence in piece]
             tokens, lengths = self._encoder.encode(sentences, census.tally)
-            found = np.fromiter(map(len, by_piece), np.int64, len(by_piece))
-        counts = np.fromiter(map(len, texts), np.int64, len(texts))
+            found = lengths_of(by_piece)
+        counts = lengths_of(texts)
         return _Pieces(
             tokens, sum_within(lengths, found), counts, lengths[lengths > 0], sum_within(lengths > 0, found)
         )
@@ -158,10 +155,8 @@ class DocumentTokenizer:
         counts[TOKENIZED_WITH + library_version()] += len(documents)
         counts["in.text_bytes"] += sum(map(len, documents))
         counts["in.tokens"] += len(pieces.tokens)
-        if self._vocabulary.special_ids.unk is not None:
-            counts["in.unknown_tokens"] += int(
-                np.count_nonzero(pieces.tokens == self._vocabulary.special_ids.unk)
-            )
+        if (unknown_id := self._vocabulary.special_ids.unk) is not None:
+            counts["in.unknown_tokens"] += int(np.count_nonzero(pieces.tokens == unknown_id))
         counts["dropped.documents_without_tokens"] += int(np.count_nonzero(lengths == 0))
         for power, count in enumerate(np.bincount(np.frexp(lengths[lengths > 0])[1] - 1).tolist()):
             counts[f"documents_by_tokens.{2**power}"] += count

@@ -9,17 +9,12 @@ import numba
 import pytest
 
 KERNELS = """
-import numpy as np
 from constants import STEP
-from maskmill.transforms.numeric.compiled import kernel, lean_kernel
+from maskmill.transforms.numeric.compiled import lean_kernel
 
 @lean_kernel
 def stepped(number):
     return number + STEP
-
-@kernel
-def allocated(count):
-    return np.empty(count + STEP)
 """
 
 
@@ -73,22 +68,22 @@ def test_one_of_many_workers_compiles_and_a_lean_kernel_loads_without_the_compil
     install(1)
     program = """
 import multiprocessing, sys
-from kernels import allocated, stepped
+from kernels import stepped
 forks = multiprocessing.get_context("fork")
 together = forks.Barrier(3)
 
 def work():
     together.wait()
-    assert (stepped(10), len(allocated(0))) == (11, 1)
-    sys.exit(10 * (len(stepped.stats.cache_misses) + len(allocated.stats.cache_misses)))
+    assert stepped(10) == 11
+    sys.exit(10 * len(stepped.stats.cache_misses))
 
 workers = [forks.Process(target=work) for _ in range(3)]
 [worker.start() for worker in workers], [worker.join() for worker in workers]
 print(sum(worker.exitcode for worker in workers), stepped(10), "numba.np.arraymath" in sys.modules)
-print(len(allocated(4)), len(allocated.stats.cache_misses), stepped(0.5))
+print(stepped(0.5))
 """
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     printed = subprocess.check_output(
         [sys.executable, "-c", program], cwd=tmp_path, env=environment, text=True
     )
-    assert printed == "20 11 False\n5 0 1.5\n"
+    assert printed == "10 11 False\n1.5\n"

@@ -50,7 +50,7 @@ class WordCache:
         self._slots = memory[-memory.ctypes.data % 32 // 8 :]  # so that none straddles two cache lines
         self._overflow = np.empty(_OVERFLOW_BYTES + PADDING, np.uint8)
         self._used = np.zeros(2, np.int64)  # slots, and bytes of the overflow
-        self._heads = np.empty(3 * _CHUNK, np.uint64)
+        self._heads = np.empty((3, _CHUNK), np.uint64)
         self._lock = threading.Lock()
 
     def encode(self, words: JoinedTexts, first_words: UInt32s) -> IdLists:
@@ -63,10 +63,9 @@ class WordCache:
             missing = missing[: _look_up(*words, *table, size // 2, ids, bounds, missing)]
         new_words, numbers = words.distinct(missing)
         new = self._encode_words(new_words)
+        new_bytes = new.ids.view(np.uint8), new.bounds * size
         with self._lock:
-            if not _store(
-                *new_words, new.ids.view(np.uint8), new.bounds * size, *table, self._used, MAX_WORDS
-            ):
+            if not _store(*new_words, *new_bytes, *table, self._used, MAX_WORDS):
                 self._slots[:] = 0
                 self._used[:] = 0
         return IdLists(ids.view(self._dtype), bounds).replaced(missing, new, numbers, first_words)
@@ -89,16 +88,11 @@ def _look_up(
     id_bounds[0] = filled = misses = 0
     for chunk in range(0, count, _CHUNK):
         for i in range(_prefetch_chunk(utf8, bounds, chunk, slots, heads)):
-            first, second, slot = (
-                heads[np.uint64(3 * i)],
-                heads[np.uint64(3 * i + 1)],
-                heads[np.uint64(3 * i + 2)],
-            )
+            first, second, slot = heads[0, i], heads[1, i], heads[2, i]
             word, size = chunk + i, signed(slots[slot + np.uint64(3)] >> _LAST_BYTE)
             if (slots[slot] != first) | (slots[slot + np.uint64(1)] != second) | (size == _IN_OVERFLOW):
-                slot = np.uint64(
-                    _search(utf8, signed(bounds[word]), first, second, signed(slot), slots, overflow)
-                )
+                start = signed(bounds[word])
+                slot = np.uint64(_search(utf8, start, first, second, signed(slot), slots, overflow))
                 size = signed(slots[slot + np.uint64(3)] >> _LAST_BYTE)
                 is_found = slots[slot + np.uint64(1)] != 0
                 if size == _IN_OVERFLOW:
@@ -138,8 +132,8 @@ def _store(
                 continue
             if used[0] >= max_words or used[1] + length + size > len(overflow) - PADDING:
                 return False
-            first, second = heads[3 * i], heads[3 * i + 1]
-            slot = _search(utf8, start, first, second, signed(heads[3 * i + 2]), slots, overflow)
+            first, second = heads[0, i], heads[1, i]
+            slot = _search(utf8, start, first, second, signed(heads[2, i]), slots, overflow)
             if slots[slot + 1]:
                 continue
             slots[slot], slots[slot + 1] = first, second
@@ -165,10 +159,8 @@ def _prefetch_chunk(utf8: Bytes, bounds: UInt32s, chunk: int, slots: UInt64s, he
         length = bounds[np.uint64(chunk + i + 1)] - start
         first, second = eight_bytes(utf8, start), eight_bytes(utf8, start + 8)
         if length <= _FITTING_BYTES:
-            first, second = (
-                first & _HEAD_MASKS[np.uint64(length), 0],
-                second & _HEAD_MASKS[np.uint64(length), 1],
-            )
+            first &= _HEAD_MASKS[np.uint64(length), 0]
+            second &= _HEAD_MASKS[np.uint64(length), 1]
         else:
             second &= _FIRST_BYTES[7]
             if length > _LONGEST_KEPT_WORD:
@@ -177,11 +169,7 @@ def _prefetch_chunk(utf8: Bytes, bounds: UInt32s, chunk: int, slots: UInt64s, he
                 first = _mix(first, eight_bytes(utf8, start + (at if at < length - 8 else length - 8)))
         second |= np.uint64(length) << _LAST_BYTE
         slot = _mix(first, second) >> np.uint64(64 - _SLOT_BITS) << np.uint64(2)
-        heads[np.uint64(3 * i)], heads[np.uint64(3 * i + 1)], heads[np.uint64(3 * i + 2)] = (
-            first,
-            second,
-            slot,
-        )
+        heads[0, i], heads[1, i], heads[2, i] = first, second, slot
         prefetch(slots, slot)
     return count
 

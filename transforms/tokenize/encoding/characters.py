@@ -14,7 +14,7 @@ import numpy as np
 from maskmill.transforms.numeric.arrays import Bools, Bytes, Int64s, UInt32s, bounds_of
 from maskmill.transforms.numeric.compiled import helper, lean_kernel, signed
 from maskmill.transforms.tokenize.encoding.cuts import PLAIN_RANGES
-from maskmill.transforms.tokenize.encoding.joined import JoinedTexts
+from maskmill.transforms.tokenize.encoding.joined import JoinedTexts, character_at
 
 _MORE_RANGES = (
     (0x00A1, 0x00A7),  # Latin-1 signs
@@ -116,8 +116,9 @@ def _normalise(
         is_simple = not _has_avoided(utf8, at, end, is_avoided)
         needs_space = adds_space and utf8[at] != 0x20
         while at < end and is_simple:
-            code, size = (0x20, 0) if needs_space else _decode(utf8, at)
+            code, size = (0x20, 0) if needs_space else character_at(utf8, at)
             at, needs_space = at + size, False
+            code *= size < 4  # the table ends at 2**16, and 0 isn't simple
             is_simple = form_bounds[code] < form_bounds[code + 1]
             for source in range(form_bounds[code], form_bounds[code + 1]):
                 normal[np.uint64(filled)] = forms[np.uint64(source)]
@@ -126,19 +127,6 @@ def _normalise(
         if not is_simple or _has_avoided(normal, first, filled, is_avoided):
             filled = first
         normal_bounds[word + 1] = filled
-
-
-@helper
-def _decode(utf8: Bytes, at: int) -> tuple[int, int]:
-    """The code point at a position and its size in bytes. One of four bytes comes out as 0, which isn't simple."""
-    lead = signed(utf8[at])
-    if lead < 0x80:
-        return lead, 1
-    if lead < 0xE0:
-        return (lead & 0x1F) << 6 | utf8[at + 1] & 0x3F, 2
-    if lead < 0xF0:
-        return (lead & 0x0F) << 12 | (utf8[at + 1] & 0x3F) << 6 | utf8[at + 2] & 0x3F, 3
-    return 0, 4
 
 
 @helper

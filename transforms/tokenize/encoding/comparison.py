@@ -37,23 +37,18 @@ class Comparison:
         passages = self._passages(texts, hashes)
         if not passages:
             return encode(texts)
-        bounds = np.union1d(texts.bounds, np.array([ends for _, *ends in passages], np.uint32))
+        ends = np.array([(start, stop) for _, start, stop in passages], np.uint32)
+        bounds = np.union1d(texts.bounds, ends)
         ids, id_bounds = encode(JoinedTexts(texts.utf8, bounds))
+        found = [ids[first:end] for first, end in id_bounds[bounds.searchsorted(ends)].tolist()]
         contents = [texts.utf8[start:stop].tobytes().decode() for _, start, stop in passages]
-        for (text, *ends), content, expected in zip(
-            passages, contents, self._library.encode_each(contents), strict=True
-        ):
-            if not np.array_equal(
-                ids[slice(*id_bounds[bounds.searchsorted(np.array(ends, np.uint32))])], expected
-            ):
-                raise _difference(texts.utf8[slice(*texts.bounds[text : text + 2])].tobytes(), content)
-            tally.counts.update(
-                {
-                    "compared.passages": 1,
-                    "compared.bytes": ends[1] - ends[0],
-                    "compared.tokens": len(expected),
-                }
-            )
+        for i, expected in enumerate(self._library.encode_each(contents)):
+            text, start, stop = passages[i]
+            if not np.array_equal(found[i], expected):
+                raise _difference(texts.utf8[slice(*texts.bounds[text : text + 2])].tobytes(), contents[i])
+            tally.counts["compared.passages"] += 1
+            tally.counts["compared.bytes"] += stop - start
+            tally.counts["compared.tokens"] += len(expected)
         return IdLists(ids, id_bounds[bounds.searchsorted(texts.bounds)])
 
     def _passages(self, texts: JoinedTexts, hashes: UInt64s) -> list[tuple[int, int, int]]:
@@ -65,9 +60,8 @@ class Comparison:
             for at in range(begin + int(firsts[text]), end, BYTES_PER_COMPARISON):
                 cuts = find_cuts(texts.utf8, at, min(at + size, end), self._cuts)
                 if (start := at if at == begin else next(cuts, None)) is not None:
-                    passages.append(
-                        (text, start, next(find_cuts(texts.utf8, at + size, end, self._cuts), end))
-                    )
+                    stop = next(find_cuts(texts.utf8, at + size, end, self._cuts), end)
+                    passages.append((text, start, stop))
         return passages
 
 

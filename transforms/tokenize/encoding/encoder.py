@@ -4,20 +4,27 @@ import json
 import string
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterator
 
 import numpy as np
 import xxhash
 
 from maskmill.schemas.shards import token_dtype
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.numeric.arrays import Int64s, Tokens, UInt64s, bounds_of, count_within, sum_within
+from maskmill.transforms.numeric.arrays import (
+    Int64s,
+    Tokens,
+    UInt64s,
+    bounds_of,
+    count_within,
+    lengths_of,
+    sum_within,
+)
 from maskmill.transforms.tokenize.encoding.cache import WordCache
 from maskmill.transforms.tokenize.encoding.comparison import Comparison
 from maskmill.transforms.tokenize.encoding.cuts import cut_characters, cut_into_words, find_cuts
 from maskmill.transforms.tokenize.encoding.joined import IdLists, JoinedTexts
 from maskmill.transforms.tokenize.encoding.library import Library, hide_special_tokens
-from maskmill.transforms.tokenize.encoding.lines import stripped_lines
 from maskmill.transforms.tokenize.encoding.native import native_encoder
 from maskmill.transforms.tokenize.tokenizer.definition import Definition, is_byte_level, model_kind
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
@@ -91,38 +98,25 @@ class Encoder:
 
         Lines are sentences that will be joined, so each gets the space that byte-level BPE keeps in a token.
         """
-        sizes, hashes = _sizes(texts), _hashes(texts)
-        if not self.caches_words or sizes.max(initial=0) >= STRETCH_BYTES:
-            lines = [[s for line in text.split(b"\n") if (s := line.strip())] for text in texts]
-            spaced = [b" " * self.is_byte_level + line for own in lines for line in own]
-            return *self._encode(spaced, _for_parts(hashes, _sizes(lines)), tally), _sizes(lines)
-        groups, all_counts = [], [np.empty(0, np.int64)]
-        for group, own_hashes in _groups(texts, sizes, hashes):
-            joined, counts = stripped_lines(group, adds_space=self.is_byte_level)
-            groups.append((joined, _for_parts(own_hashes, counts)))
-            all_counts.append(counts)
-        return *self._encode_groups(groups, tally), np.concatenate(all_counts)
+        lines = [[s for line in text.split(b"\n") if (s := line.strip())] for text in texts]
+        spaced, counts = (
+            [b" " * self.is_byte_level + line for own in lines for line in own],
+            lengths_of(lines),
+        )
+        return *self._encode(spaced, _for_parts(_hashes(texts), counts), tally), counts
 
     def _encode(self, texts: list[bytes], hashes: UInt64s, tally: Tally) -> tuple[Tokens, Int64s]:
-        sizes = _sizes(texts)
-        if sizes.max(initial=0) <= STRETCH_BYTES:
-            return self._encode_groups(_groups(texts, sizes, hashes), tally)
-        stretches = [list(self._stretches(text, tally)) for text in texts]
-        counts = _sizes(stretches)
-        ids, lengths = self._encode(
-            [s for parts in stretches for s in parts], _for_parts(hashes, counts), tally
-        )
-        return ids, sum_within(lengths, counts)
-
-    def _encode_groups(
-        self, groups: Iterable[tuple[JoinedTexts, UInt64s]], tally: Tally
-    ) -> tuple[Tokens, Int64s]:
-        shared = self._shared
+        sizes, shared = lengths_of(texts), self._shared
+        if sizes.max(initial=0) > STRETCH_BYTES:
+            by_text = [list(self._stretches(text, tally)) for text in texts]
+            stretches, counts = [stretch for own in by_text for stretch in own], lengths_of(by_text)
+            ids, lengths = self._encode(stretches, _for_parts(hashes, counts), tally)
+            return ids, sum_within(lengths, counts)
         results = [
-            shared.comparison.encode(shared.encode, texts, hashes, tally)
+            shared.comparison.encode(shared.encode, group, own_hashes, tally)
             if self.caches_words
-            else shared.library.encode(texts)
-            for texts, hashes in groups
+            else shared.library.encode(group)
+            for group, own_hashes in _groups(texts, sizes, hashes)
         ] or [IdLists(np.empty(0, shared.library.dtype), np.zeros(1, np.uint32))]
         ids = results[0].ids if len(results) == 1 else np.concatenate([ids for ids, _ in results])
         return ids, np.concatenate([np.diff(bounds) for _, bounds in results], dtype=np.int64)
@@ -143,10 +137,6 @@ def character_start(text: bytes, position: int) -> int:
     while text[position] & 0xC0 == 0x80:
         position -= 1
     return position
-
-
-def _sizes(items: Sequence[Sized]) -> Int64s:
-    return np.fromiter(map(len, items), np.int64, len(items))
 
 
 def _hashes(texts: list[bytes]) -> UInt64s:

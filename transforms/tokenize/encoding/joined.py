@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from maskmill.transforms.numeric.arrays import Bytes, Int64s, Tokens, UInt32s, bounds_of
-from maskmill.transforms.numeric.compiled import copy_bytes, lean_kernel, signed
+from maskmill.transforms.numeric.arrays import Bytes, Int64s, Tokens, UInt32s, bounds_of, lengths_of
+from maskmill.transforms.numeric.compiled import copy_bytes, helper, lean_kernel, signed
 
 #: Kernels read many bytes at a time, so up to this many past a text's end.
 PADDING = 64
@@ -25,7 +25,7 @@ class JoinedTexts(NamedTuple):
     def join(cls, texts: list[bytes], sizes: Int64s | None = None) -> "JoinedTexts":
         """`sizes` are the lengths of the texts, or of the parts into which they are to be cut."""
         if sizes is None:
-            sizes = np.fromiter(map(len, texts), np.int64, len(texts))
+            sizes = lengths_of(texts)
         joined = b"".join([*texts, bytes(PADDING)])
         return cls(np.frombuffer(joined, np.uint8), bounds_of(sizes).astype(np.uint32))
 
@@ -58,6 +58,18 @@ class IdLists(NamedTuple):
         old, new, result = (values.view(np.uint8) for values in (self.ids, source.ids, ids))
         _splice(old, old_starts, old_stops, new, new_starts, new_stops, ids.itemsize, result)
         return IdLists(ids, (self.bounds[firsts] + growth[places.searchsorted(firsts)]).astype(np.uint32))
+
+
+@helper
+def character_at(utf8: Bytes, at: int) -> tuple[int, int]:
+    """The code point that starts at a position of valid UTF-8, and its size in bytes."""
+    code, size = signed(utf8[np.uint64(at)]), 1
+    if code >= 0xC0:
+        size = 2 + (code >= 0xE0) + (code >= 0xF0)
+        code &= 0x7F >> size
+        for following in range(at + 1, at + size):
+            code = code << 6 | utf8[np.uint64(following)] & 0x3F
+    return code, size
 
 
 @lean_kernel

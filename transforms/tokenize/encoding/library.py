@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from maskmill.schemas.errors import DataError, UsageError
-from maskmill.transforms.numeric.arrays import Tokens, bounds_of
+from maskmill.transforms.numeric.arrays import Tokens, bounds_of, lengths_of
 from maskmill.transforms.tokenize.encoding.joined import IdLists, JoinedTexts
 from maskmill.transforms.tokenize.tokenizer.definition import (
     BYTE_ALPHABET,
@@ -96,16 +96,13 @@ class Library:
         for first, end in _groups(texts.bounds[1:], _BYTES_AT_ONCE):
             spans = itertools.pairwise(bounds[first : end + 1])
             encoded += self.encode_each([str(utf8[start:stop], "utf-8") for start, stop in spans])
-        lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
-        return IdLists(
-            np.concatenate([np.empty(0, self.dtype), *encoded]), bounds_of(lengths).astype(np.uint32)
-        )
+        ids = np.concatenate([np.empty(0, self.dtype), *encoded])
+        return IdLists(ids, bounds_of(lengths_of(encoded)).astype(np.uint32))
 
     def encode_words(self, words: JoinedTexts) -> IdLists:
         """As `encode`, for many short texts: joined by the separator, they need no Python object each."""
-        marked = np.insert(
-            words.utf8[: words.size], words.bounds[1:].astype(np.int64), 0xFF
-        )  # never in UTF-8
+        # UTF-8 never has the byte FF.
+        marked = np.insert(words.utf8[: words.size], words.bounds[1:].astype(np.int64), 0xFF)
         joined = marked.tobytes().replace(b"\xff", self._separator)
         bounds = words.bounds + len(self._separator) * np.arange(len(words.bounds))
         encoded = [
@@ -115,9 +112,8 @@ class Library:
         ids = np.concatenate([np.empty(0, self.dtype), *encoded])
         is_separator = ids == self._separator_id
         separators = np.flatnonzero(is_separator)
-        return IdLists(
-            ids[~is_separator], np.append(0, separators - np.arange(len(separators))).astype(np.uint32)
-        )
+        id_bounds = np.append(0, separators - np.arange(len(separators)))
+        return IdLists(ids[~is_separator], id_bounds.astype(np.uint32))
 
     def encode_each(self, texts: list[str]) -> list[Tokens]:
         try:

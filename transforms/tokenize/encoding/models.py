@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from maskmill.transforms.numeric.arrays import Bytes, Floats, Int32s, Int64s, UInt32s, bounds_of
+from maskmill.transforms.numeric.arrays import Bytes, Floats, Int32s, Int64s, UInt32s, bounds_of, lengths_of
 from maskmill.transforms.numeric.compiled import helper, lean_kernel, signed
 from maskmill.transforms.tokenize.encoding.edges import NONE, edges_of, follow
 from maskmill.transforms.tokenize.encoding.joined import IdLists
@@ -59,8 +59,7 @@ def spell(tokens: list[str]) -> tuple[UInt32s, Int64s]:
     """The tokens' bytes end to end, and their bounds."""
     utf8 = np.frombuffer("".join(tokens).encode(), np.uint8)
     character_starts = np.append(np.flatnonzero(utf8 & 0xC0 != 0x80), len(utf8))
-    lengths = np.fromiter(map(len, tokens), np.int64, len(tokens))
-    return utf8.astype(np.uint32), character_starts[bounds_of(lengths)]
+    return utf8.astype(np.uint32), character_starts[bounds_of(lengths_of(tokens))]
 
 
 @lean_kernel

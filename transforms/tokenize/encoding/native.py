@@ -44,16 +44,7 @@ _FAMILIES = {
 }
 # A second guard, against a version of the library that reads the definition differently.
 _PROBE = [
-    *(
-        b" It's",
-        b"We'll've",
-        b" 'tis",
-        b"  two",
-        b"\n\n\tthree",
-        b"end \r\n",
-        b" 1,000.5km",
-        b" (re-)Tokenizing",
-    ),
+    *b" It's|We'll've| 'tis|  two|\n\n\tthree|end \r\n| 1,000.5km| (re-)Tokenizing".split(b"|"),
     *(f"a{c}1{c}.".encode() for c in SIMPLE_CHARACTERS[:1000] + SIMPLE_CHARACTERS[1000::50]),
 ]
 

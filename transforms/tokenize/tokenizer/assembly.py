@@ -26,9 +26,8 @@ _VOCAB_FILES = {"WordPiece": "vocab.txt", "WordLevel": "vocab.txt", "BPE": "voca
 @dataclasses.dataclass(kw_only=True)
 class Assembled:
     definition: Definition
-    roles: dict[
-        str, str
-    ]  # the special tokens that the settings or the class name, such as {"mask": "[MASK]"}
+    #: The special tokens that the settings or the class name, such as {"mask": "[MASK]"}.
+    roles: dict[str, str]
     #: Special tokens that are named but not in the vocabulary. AutoTokenizer appends them in this order.
     absent: list[str]
     template: tuple[str, str] | None  # the class's, as in class_rules.py

@@ -73,7 +73,7 @@ def test_the_count_depends_on_the_text_alone_and_the_fingerprint_not_on_the_fast
     assert set(fast.counts["compared"]) == {"passages", "bytes", "tokens"}
     monkeypatch.setattr(encoder, "_BYTES_AT_ONCE", 20_000)
     assert read_manifest(build_toy(tmp_path, documents[::-1], workers=2, **options)).counts == fast.counts
-    for name in ("WordCache", "native_encoder", "cut_into_words", "stripped_lines"):
+    for name in ("WordCache", "native_encoder", "cut_into_words"):
         monkeypatch.setattr(encoder, name, None)
     assert (
         read_manifest(build_toy(tmp_path, documents, fast_path=False, **options)).fingerprint
