@@ -1,21 +1,27 @@
 """Batches a core can make: `Loader` beside `datasets` with `DataCollatorForLanguageModeling`.
 
     maskmill build CORPUS --tokenizer bert-base-uncased --output DATASET
-    python benchmarks/loader.py DATASET
+    python benchmarks/loader.py DATASET [--beside OTHER_CHECKOUT ...]
 
 Both sides read the same rows from memory-mapped Arrow files, shuffled, and give masked int64 batches. The time
 is the CPU time of all threads, on one core, and includes each epoch's start. The sides take turns, and each
-figure is the median of the rounds.
+figure is the median of the rounds. The last column sets each side beside the later epochs of the same round.
 """
 
 import argparse
 import dataclasses
+import functools
+import importlib
 import itertools
+import multiprocessing
 import os
 import statistics
+import sys
 import tempfile
 import time
+import types
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +35,7 @@ from maskmill.loader import Collator, Loader, ShardDataset
 
 BASELINE = "datasets + DataCollatorForLanguageModeling"
 BASELINE_ROWS = 50_000
+STORED = "Loader, later epochs"
 
 
 def usual_route(folder: Path, batch_size: int, scratch: str) -> dict[str, DataLoader[Any]]:
@@ -73,6 +80,22 @@ def tokens_a_second(epoch: Iterable[dict[str, torch.Tensor]], seconds: float) ->
     return tokens / (time.process_time() - start)
 
 
+@functools.cache
+def loader_of(checkout: Path, folder: Path, batch_size: int) -> Any:
+    """Replaces this process's maskmill with the checkout's."""
+    for name in [name for name in sys.modules if name.startswith("maskmill.")]:
+        del sys.modules[name]
+    sys.modules["maskmill"] = package = types.ModuleType("maskmill")
+    package.__path__ = [str(checkout.resolve(strict=True))]
+    loader = importlib.import_module("maskmill.loader").Loader(folder, batch_size=batch_size)
+    tokens_a_second(loader, 1)
+    return loader
+
+
+def checkouts_tokens_a_second(checkout: Path, folder: Path, batch_size: int, seconds: float) -> float:
+    return tokens_a_second(loader_of(checkout, folder, batch_size), seconds)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -81,6 +104,7 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=64)
     parser.add_argument("--seconds", type=float, default=2, help="for each side in each round")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--beside", type=Path, nargs="+", default=[], help="checkouts of other versions")
     options = parser.parse_args()
     folder, batch_size = options.dataset, options.batch_size
 
@@ -93,20 +117,33 @@ def main() -> None:
         sides = {
             **usual_route(folder, batch_size, scratch),
             "Loader, first epoch": FirstEpochs(folder, batch_size),
-            "Loader, later epochs": loader,
+            STORED: loader,
             "Loader, dynamic_masking=True": Loader(folder, batch_size=batch_size, dynamic_masking=True),
             "ShardDataset + Collator": DataLoader(
                 ShardDataset(folder, passes=1), batch_size, shuffle=True, collate_fn=Collator(folder)
             ),
         }
-        rounds = [
-            [tokens_a_second(side, options.seconds) for side in sides.values()] for _ in range(options.rounds)
-        ]
+        for side in sides.values():  # loads the kernels
+            next(iter(side))
+        fork = multiprocessing.get_context("fork")
+        others = {checkout: ProcessPoolExecutor(1, fork) for checkout in options.beside}
+        rates = {name: [] for name in [*sides, *(f"Loader of {checkout.name}" for checkout in others)]}
+        for _ in range(options.rounds):
+            for name, side in sides.items():
+                rates[name].append(tokens_a_second(side, options.seconds))
+            for checkout, process in others.items():
+                rate = process.submit(
+                    checkouts_tokens_a_second, checkout, folder, batch_size, options.seconds
+                )
+                rates[f"Loader of {checkout.name}"].append(rate.result())
 
-    rates = dict(zip(sides, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    def ratio(name: str, other: str) -> float:
+        return statistics.median(np.divide(rates[name], rates[other]))
+
     print(f"Batches of {batch_size} x {loader.manifest.config.max_seq_length} on one core")
-    for name, rate in rates.items():
-        print(f"{name:44}{rate / 1e6:7.1f} M tokens/s{rate / rates[BASELINE]:7.1f}x")
+    for name, own in rates.items():
+        ratios = f"{ratio(name, BASELINE):7.1f}x{ratio(name, STORED):7.2f}"
+        print(f"{name:44}{statistics.median(own) / 1e6:7.1f} M tokens/s{ratios}")
 
 
 if __name__ == "__main__":
