@@ -15,7 +15,7 @@ from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError, UsageError
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.numeric.arrays import Bools, Bytes, Int64s, UInt32s, UInt64s, bounds_of, lengths_of
-from maskmill.transforms.numeric.compiled import helper, lean_kernel
+from maskmill.transforms.numeric.compiled import helper, lean_kernel, signed
 from maskmill.transforms.numeric.draws import ONE, draw
 from maskmill.transforms.read import FileSlice, read_slice
 from maskmill.transforms.tokenize.encoding.joined import character_at
@@ -120,7 +120,7 @@ def _hash_words(text: Bytes, text_bounds: Int64s, folded: UInt32s, hashes: UInt6
         while at < end:
             code, size = character_at(text, at)
             at += size
-            code = np.int64(folded[np.uint64(code)]) if code < len(folded) else code
+            code = signed(folded[np.uint64(code)]) if code < len(folded) else code
             hashes[np.uint64(words)] = word
             words += (code == _SPACE) & (word != 0)
             longer = (word ^ np.uint64(code)) * _BASE

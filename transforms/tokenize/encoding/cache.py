@@ -60,12 +60,13 @@ class WordCache:
         bounds, missing = np.empty_like(words.bounds), np.empty(count, np.int64)
         table = self._slots, self._overflow, self._heads
         with self._lock:
-            missing = missing[: _look_up(*words, *table, size // 2, ids, bounds, missing)]
+            misses = _look_up(words.utf8, words.bounds, *table, size // 2, ids, bounds, missing)
+        missing = missing[:misses]
         new_words, numbers = words.distinct(missing)
         new = self._encode_words(new_words)
-        new_bytes = new.ids.view(np.uint8), new.bounds * size
+        entries = new_words.utf8, new_words.bounds, new.ids.view(np.uint8), new.bounds * size, *table
         with self._lock:
-            if not _store(*new_words, *new_bytes, *table, self._used, MAX_WORDS):
+            if not _store(*entries, self._used, MAX_WORDS):
                 self._slots[:] = 0
                 self._used[:] = 0
         return IdLists(ids.view(self._dtype), bounds).replaced(missing, new, numbers, first_words)

@@ -39,7 +39,7 @@ class JoinedTexts(NamedTuple):
         texts = pa.Array.from_buffers(pa.binary(), len(self.bounds) - 1, buffers)
         found = texts.take(places).dictionary_encode()
         _, offsets, utf8 = found.dictionary.buffers()
-        sizes = np.diff(np.frombuffer(offsets, np.int32, len(found.dictionary) + 1))
+        sizes: Int64s = np.diff(np.frombuffer(offsets, np.int32, len(found.dictionary) + 1)).astype(np.int64)
         return JoinedTexts.join([utf8], sizes), np.asarray(found.indices, np.int64)
 
 
