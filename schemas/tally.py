@@ -27,6 +27,10 @@ class Note:
     count: int = 0
     files: list[str] = dataclasses.field(default_factory=list)
 
+    def __str__(self) -> str:
+        more = self.count - len(self.files)
+        return ", ".join(self.files) + (f" and {more:,} more" if more else "")
+
 
 @dataclasses.dataclass
 class Tally:
@@ -78,12 +82,7 @@ class Tally:
 
 
 def _lines(notes: dict[str, Note]) -> list[str]:
-    lines = []
-    for remark, note in sorted(notes.items()):
-        more = note.count - len(note.files)
-        files = f": {', '.join(note.files)}" if note.files else ""
-        lines.append(remark + files + (f" and {more:,} more" if more else ""))
-    return lines
+    return [f"{remark}: {note}" if note.files else remark for remark, note in sorted(notes.items())]
 
 
 def _add_note(notes: dict[str, Note], remark: str, other: Note) -> None:

@@ -4,12 +4,11 @@ Failures are `OSError`s. Requests to a store are retried, and an outage that las
 """
 
 import concurrent.futures
-import dataclasses
 import functools
 import os
 import uuid
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 from pyarrow import fs
@@ -25,8 +24,7 @@ class TranscodedError(DataError):
     """The object has no random access, because GCS decompresses it as it sends it. `read_chunks` reads it."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     location: str
     is_folder: bool
     size: int

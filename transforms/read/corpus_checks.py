@@ -37,7 +37,7 @@ def _unused_options(tally: Tally, config: Config) -> list[str]:
 def _mixed_formats(tally: Tally) -> list[str]:
     sizes = {key: size for key, size in sorted(tally.counts.items()) if key.startswith(MIXED)}
     shares = [
-        f"{key.removeprefix(MIXED)} is {size / sum(sizes.values()):.1%} of the bytes ({_files(tally.findings[key])})"
+        f"{key.removeprefix(MIXED)} is {size / sum(sizes.values()):.1%} of the bytes ({tally.findings[key]})"
         for key, size in sizes.items()
     ]
     advice = "if only one is the corpus, name it with a pattern such as 'FOLDER/**/*.jsonl'"
@@ -45,9 +45,7 @@ def _mixed_formats(tally: Tally) -> list[str]:
     if not shares and ONE_INPUT in tally.findings and len({formats()[name].title for name in read}) > 1:
         # The names agree, but the contents don't.
         total = sum(note.count for note in read.values())
-        shares = [
-            f"{name} is {note.count / total:.1%} of the files ({_files(note)})" for name, note in read.items()
-        ]
+        shares = [f"{name} is {note.count / total:.1%} of the files ({note})" for name, note in read.items()]
         advice = "leave out those that are not part of the corpus, or pass --format"
     if not shares:
         return []
@@ -64,17 +62,17 @@ def _doubtful_boundaries(tally: Tally, config: Config) -> list[str]:
         warnings.append(
             f"{cut_up.count:,} short files were each cut into several documents, so parts of one file can land "
             "in both train and validation; pass --documents file if each is one document, "
-            f"or --documents blank-line or line to confirm the cuts: {_files(cut_up)}"
+            f"or --documents blank-line or line to confirm the cuts: {cut_up}"
         )
     if uncut.count > texts.count / 2:
         warnings.append(
             "an archive's member of over a thousand lines became one document; pass --documents line or "
-            f"blank-line to cut it, or --documents file to confirm: {_files(uncut)}"
+            f"blank-line to cut it, or --documents file to confirm: {uncut}"
         )
     if (joined := tally.findings.get(fields.FILE_IS_ONE_LIST)) and joined.count < _MANY_FILES:
         warnings.append(
             "a file's only record has a list of strings, which was joined into one document; "
-            f"if each string is a document, save the list alone as a JSON array: {_files(joined)}"
+            f"if each string is a document, save the list alone as a JSON array: {joined}"
         )
     if config.document_separator and texts.count:
         if config.documents:
@@ -85,8 +83,3 @@ def _doubtful_boundaries(tally: Tally, config: Config) -> list[str]:
                 "document; it is matched literally (in bash, write a line break as $'\\n')"
             )
     return warnings
-
-
-def _files(note: Note) -> str:
-    more = note.count - len(note.files)
-    return ", ".join(note.files) + (f" and {more:,} more" if more else "")

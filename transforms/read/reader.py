@@ -1,16 +1,16 @@
 """Reading one slice into batches of documents."""
 
 import collections
-import contextlib
 import functools
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read.corpus_checks import FORMAT
-from maskmill.transforms.read.files.members import files_in
+from maskmill.transforms.read.files.members import Files, files_in
 from maskmill.transforms.read.files.relay import Relay
 from maskmill.transforms.read.files.shares import needs_a_pass, shared_files
 from maskmill.transforms.read.formats.format import Sniffed, boundary_of, formats
@@ -52,10 +52,7 @@ def read_slices(
         0  # the stored bytes of earlier slices, of all documents, of earlier batches
     )
     for file_slice in slices:
-        with (
-            _opened(file_slice, config, tally) as source,
-            contextlib.closing(_own_files(source, relay)) as files,
-        ):
+        with _opened(file_slice, config, tally, relay) as (source, files):
             for file, sniffed in files:
                 for group in filter(None, _documents(file, sniffed)):
                     is_full = size >= limits.BATCH_BYTES or len(batch) >= _MAX_BATCH_DOCUMENTS
@@ -83,10 +80,7 @@ def read_with_places(
         member = file.location[len(file_slice.location) + 1 :] or None
         return Place(file_slice.location, file.lines_before() + lines[index] + 1, member)
 
-    with (
-        _opened(file_slice, config, Tally()) as source,
-        contextlib.closing(_own_files(source, None)) as files,
-    ):
+    with _opened(file_slice, config, Tally()) as (_, files):
         for file, sniffed in files:
             file.places = []
             for group in _documents(file, sniffed):
@@ -95,13 +89,15 @@ def read_with_places(
                     yield group, functools.partial(place_of, file, lines)
 
 
-@contextlib.contextmanager
-def _opened(file_slice: FileSlice, config: Config, tally: Tally) -> Iterator[InputFile]:
+@contextmanager
+def _opened(
+    file_slice: FileSlice, config: Config, tally: Tally, relay: Relay | None = None
+) -> Iterator[tuple[InputFile, Files]]:
     try:
-        with InputFile(file_slice, config, tally) as source:
+        with InputFile(file_slice, config, tally) as source, closing(_own_files(source, relay)) as files:
             source.check_unchanged()
             source.look_ahead = functools.partial(_expand_all, file_slice, config)
-            yield source
+            yield source, files
         return
     except OSError as error:
         cause = " ".join(str(error.strerror or error).split())
@@ -113,10 +109,7 @@ def _opened(file_slice: FileSlice, config: Config, tally: Tally) -> Iterator[Inp
 
 def _expand_all(file_slice: FileSlice, config: Config) -> None:
     """Finds out quickly if a file expands past the limit. Tokenizing all the way there would take minutes."""
-    with (
-        InputFile(file_slice.whole(), config, Tally()) as source,
-        contextlib.closing(files_in(source)) as files,
-    ):
+    with InputFile(file_slice.whole(), config, Tally()) as source, closing(files_in(source)) as files:
         for _, sniffed in files:
             collections.deque(sniffed.content, maxlen=0)
 
@@ -139,7 +132,7 @@ def _documents(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
         yield group
 
 
-def _own_files(source: InputFile, relay: Relay | None) -> Generator[tuple[InputFile, Sniffed], None, None]:
+def _own_files(source: InputFile, relay: Relay | None) -> Files:
     """The file or its members, with only this slice's records."""
     if source.slice.stored_bytes == source.slice.file_size:
         yield from files_in(source)

@@ -45,8 +45,7 @@ def find_files(inputs: Sequence[str], *, exclude: str | None = None) -> tuple[li
             raise DataError(
                 f"{error.filename or given}: can't be listed ({cause}); check the path and your access to it"
             ) from None
-    files = sorted(search.found.values(), key=lambda entry: entry.location)
-    tally = search.tally
+    files, tally = sorted(search.found.values()), search.tally
     tally.counts["in.files"] = len(files)
     taken = {entry.location for entry in files}
     if len(inputs) == 1:
@@ -111,19 +110,18 @@ class _Search:
         self, location: str, files: list[tuple[str, Entry]], *, is_pattern: bool
     ) -> list[tuple[str, Entry]]:
         """Scripts and logs are the corpus only where an input has nothing else, as with `*.py`."""
-        kept = [(real, file) for real, file in files if not is_script_or_log(file.location)]
-        if not kept:
+        scripts = {file.location for _, file in files if is_script_or_log(file.location)}
+        if not (kept := [(real, file) for real, file in files if file.location not in scripts]):
             if not is_pattern:
                 self.tally.warn(
                     "this folder holds only scripts, logs or settings, so they were read as text", location
                 )
             return files
+        self.skipped |= dict.fromkeys(sorted(scripts), side_files.SCRIPT_REMARK)
         contents = side_files.FolderContents(location)
         for real, file in dict(files).items():
             if real not in self.found:
-                contents.add(file.location, file.size)
-            if is_script_or_log(file.location):
-                self.skipped[file.location] = side_files.SCRIPT_REMARK
+                contents.add(file.location, file.size, is_script=file.location in scripts)
         contents.report(self.tally)
         return kept
 

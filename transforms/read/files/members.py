@@ -9,8 +9,10 @@ from maskmill.transforms.read.formats.sniffing import sniff
 from maskmill.transforms.read.streams import archives, limits
 from maskmill.transforms.read.streams.input_file import InputFile
 
+Files = Generator[tuple[InputFile, Sniffed], None, None]
 
-def files_in(source: InputFile) -> Generator[tuple[InputFile, Sniffed], None, None]:
+
+def files_in(source: InputFile) -> Files:
     """The file itself or, if it is an archive, its members."""
     sniffed = sniff(source)
     if sniffed.format not in archives.MAGIC:
@@ -38,8 +40,8 @@ def corpus_members(archive: InputFile, sniffed: Sniffed) -> Iterator[tuple[archi
             reasons = (side_files.reason_to_skip(part, in_datasets_folder=True) for part in parts)
             remark = next(filter(None, reasons), None if chunks else "skipped as a link or a device")
             if not remark:
-                contents.add(location, member.size)
                 remark = side_files.SCRIPT_REMARK if is_script_or_log(location) else None
+                contents.add(location, member.size, is_script=bool(remark))
             if remark:
                 archive.tally.note(remark, location)
                 archive.tally.counts["in.files_passed_over"] += 1

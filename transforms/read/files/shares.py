@@ -11,7 +11,7 @@ from collections.abc import Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.read.files.members import corpus_members, files_in
+from maskmill.transforms.read.files.members import Files, corpus_members, files_in
 from maskmill.transforms.read.files.relay import Delivery, Relay, own_items
 from maskmill.transforms.read.formats.format import Sniffed, boundary_of, format_by_magic
 from maskmill.transforms.read.formats.sniffing import sniff
@@ -36,7 +36,7 @@ def needs_a_pass(start: bytes) -> bool:
     return bool(compression.compression_of(start)) or format_by_magic(start) in archives.MAGIC
 
 
-def shared_files(source: InputFile, relay: Relay | None) -> Generator[tuple[InputFile, Sniffed], None, None]:
+def shared_files(source: InputFile, relay: Relay | None) -> Files:
     """The members and stripes that the slice owns, each as a file of its own."""
     with (
         contextlib.closing(_deliveries(source)) as deliveries,

@@ -4,7 +4,6 @@ import re
 
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read.formats.format import format_by_name
-from maskmill.transforms.read.formats.refusals import is_script_or_log
 
 #: Prefixes the findings and byte counts of each format in folders that have several, for `review`.
 MIXED = "in.mixed_formats."
@@ -57,8 +56,8 @@ class FolderContents:
         self._formats = Tally()
         self._script_bytes = 0
 
-    def add(self, location: str, size: int) -> None:
-        if is_script_or_log(location):
+    def add(self, location: str, size: int, *, is_script: bool) -> None:
+        if is_script:
             self._script_bytes += size
         elif size:
             key = MIXED + (format_by_name(location) or "other")

@@ -104,9 +104,7 @@ def _can_be_shared(source: InputFile) -> bool:
 def _has_boundaries(source: InputFile, start: bytes) -> bool:
     """A guess from less than `sniff` reads, as one process makes it for every large file."""
     config = source.config
-    if (
-        config.encoding == "auto" or b"\0" in start
-    ):  # each slice would have to search the file for its encoding
+    if config.encoding == "auto" or b"\0" in start:  # each slice would search the file for its encoding
         return False
     marked, length = charsets.marked_encoding(start)
     encoding, head = marked or charsets.canonical(config.encoding or "utf-8"), unify_line_ends(start[length:])

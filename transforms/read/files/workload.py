@@ -36,18 +36,21 @@ class Workload:
 
     @property
     def text_bytes(self) -> int:
-        """Roughly, from the files' sizes and names alone."""
-        return sum(_text_bytes(part.location, part.stored_bytes) for task in self.tasks for part in task)
+        """About how much text in one file would take as long, from the files' sizes and names alone."""
+        return sum(self._weights)
+
+    @functools.cached_property
+    def _weights(self) -> list[int]:
+        return [sum(_weight(part.location, part.stored_bytes) for part in task) for task in self.tasks]
 
     def dealt(self, workers: int) -> list[list[tuple[FileSlice, ...]]]:
         """The tasks of each worker that gets any, largest first. Each goes to the one that has the least so far."""
         hands: list[list[tuple[FileSlice, ...]]] = [[] for _ in self.tasks[:workers]]
         loads = [(0, number) for number in range(len(hands))]
-        weights = [sum(_weight(part.location, part.stored_bytes) for part in task) for task in self.tasks]
-        for index in sorted(range(len(weights)), key=weights.__getitem__, reverse=True):
+        for weight, task in sorted(zip(self._weights, self.tasks, strict=True), key=lambda pair: -pair[0]):
             load, number = loads[0]
-            hands[number].append(self.tasks[index])
-            heapq.heapreplace(loads, (load + weights[index], number))
+            hands[number].append(task)
+            heapq.heapreplace(loads, (load + weight, number))
         return hands
 
     def name_of(self, task: tuple[FileSlice, ...]) -> str:
@@ -66,8 +69,6 @@ def plan_workload(
 
     The exception is a large compressed file, which is shared among `workers` tasks.
     """
-    if not inputs:
-        raise UsageError("no input is given; name files, folders or globs of text")
     parse_where(config)
     try:
         files, tally = find_files(inputs, exclude=exclude)
@@ -94,11 +95,7 @@ def plan_workload(
 
 
 def _weight(location: str, size: int) -> int:
-    return _text_bytes(location, size) + _BYTES_PER_FILE
-
-
-def _text_bytes(location: str, size: int) -> int:
-    return size * _expansion(location[location.rfind(".") :])
+    return size * _expansion(location[location.rfind(".") :]) + _BYTES_PER_FILE
 
 
 @functools.lru_cache(maxsize=64)

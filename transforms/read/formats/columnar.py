@@ -21,6 +21,7 @@ from maskmill.transforms.read.streams.input_file import InputFile
 
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
+_TEXTS = (*_STRINGS, *_BYTES)
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 SAMPLED_ROWS = 16
 
@@ -55,7 +56,7 @@ def select(source: InputFile, schema: Any, read_first_batch: Callable[[], Any]) 
     """`read_first_batch` is called only for the sample values of an error message."""
     leaves = [leaf for field in schema for leaf in _leaves(field.type, (field.name,))]
     first_batch = functools.cache(read_first_batch)
-    readable = (*_STRINGS, *_BYTES, pa.null())
+    readable = (*_TEXTS, pa.null())
 
     def samples(path: Path) -> list[str]:
         if (batch := first_batch()) is None:
@@ -98,13 +99,11 @@ def documents(
 ) -> Iterator[tuple[int, list[bytes]]]:
     """The documents of a batch that follows `row` rows, in groups, each with the count of rows so far."""
     names = list(dict.fromkeys(path[0] for path in selection.paths))
-    column = batch.select(names).to_struct_array()
+    column = records = batch.select(names).to_struct_array()
     for name in selection.paths[0] if len(selection.paths) == 1 else ():
         column = _child(column, name) if pa.types.is_struct(column.type) else column
-    is_plain = column.type in (*_STRINGS, *_BYTES) or (
-        pa.types.is_dictionary(column.type) and column.type.value_type in (*_STRINGS, *_BYTES)
-    )
-    column = column if is_plain else batch.select(names).to_struct_array()
+    is_plain = _value_type(column) in _TEXTS
+    column = column if is_plain else records
     is_utf8_throughout = is_plain and _check(column)
     step = max(1, min(limits.BATCH_BYTES * len(column) // max(column.get_total_buffer_size(), 1), 1 << 16))
     for at in range(0, len(column), step):
@@ -116,13 +115,17 @@ def documents(
                 source.tally.counts["dropped.null_texts"] += len(values) - len(texts)
             rows: Iterable[int] = (index for index, value in enumerate(values, row + at) if value is not None)
         else:
-            records = enumerate(_records(part, selection.paths), row + at)
-            found = [(i, text) for i, record in records for text in selection.texts(record, f"row {i + 1}")]
+            numbered = enumerate(_records(part, selection.paths), row + at)
+            found = [(i, text) for i, record in numbered for text in selection.texts(record, f"row {i + 1}")]
             rows, texts = [index for index, _ in found], [text for _, text in found]
         if not is_utf8_throughout:
             found = list(_valid_texts(source, zip(rows, texts, strict=True)))
             rows, texts = [index for index, _ in found], [text for _, text in found]
         yield at + len(part), source.documents(texts, rows)
+
+
+def _value_type(column: Any) -> Any:
+    return column.type.value_type if pa.types.is_dictionary(column.type) else column.type
 
 
 def _child(column: Any, name: str) -> Any:
@@ -143,23 +146,19 @@ def _records(column: Any, paths: list[Path]) -> list[Any]:
     if type(kind) in _LISTS:
         items = iter(_records(column.flatten(), paths))
         return [list(itertools.islice(items, length or 0)) for length in column.value_lengths().to_pylist()]
-    if pa.types.is_dictionary(kind) and kind.value_type not in (*_STRINGS, *_BYTES):
+    if pa.types.is_dictionary(kind) and kind.value_type not in _TEXTS:
         return _records(column.dictionary_decode(), paths)
     if pa.types.is_temporal(kind):  # as ISO 8601 strings, which is how JSON and CSV have them
         return [value and value.replace(b" ", b"T") for value in _values(column.cast(pa.string()))]
-    if pa.types.is_floating(kind) or pa.types.is_decimal(
-        kind
-    ):  # by their digits: 0.7 in float32 is 0.6999...
-        return [
-            None if text in (None, "nan") else float(text) for text in column.cast(pa.string()).to_pylist()
-        ]
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        numbers = column.cast(pa.string()).to_pylist()  # by their digits: 0.7 in float32 is 0.6999...
+        return [None if digits in (None, "nan") else float(digits) for digits in numbers]
     return _values(column)
 
 
 def _check(column: Any) -> bool:
     """Raises if the column's structure is damaged. Returns whether its values are known to be UTF-8."""
-    is_dictionary = pa.types.is_dictionary(column.type)
-    kind = column.type.value_type if is_dictionary else column.type
+    kind = _value_type(column)
     try:
         column.validate(full=True)
     except pa.ArrowInvalid as error:

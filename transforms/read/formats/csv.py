@@ -2,17 +2,10 @@
 
 from collections.abc import Iterator
 
-from maskmill.transforms.read.formats import csv_layout
+from maskmill.transforms.read.formats import csv_layout, csv_rows
 from maskmill.transforms.read.formats.buffering import parse_chunks
 from maskmill.transforms.read.formats.csv_layout import Table
-from maskmill.transforms.read.formats.csv_rows import (
-    OPEN_QUOTE,
-    TOO_WIDE,
-    Dialect,
-    next_line,
-    preview,
-    rows_of,
-)
+from maskmill.transforms.read.formats.csv_rows import Dialect, rows_of
 from maskmill.transforms.read.formats.format import Format, Sniffed
 from maskmill.transforms.read.records import fields
 from maskmill.transforms.read.records.selection import Selection
@@ -26,7 +19,7 @@ def _read(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
     usual = "\t" if sniffed.format == "tsv" or source.doubt else ","
     table = csv_layout.find_table(sniffed.head_lines(), source.config, usual_delimiter=usual)
     if csv_layout.is_too_wide(sniffed.head, table):
-        raise source.error(f"{TOO_WIDE}; save only the columns that you need, or pass --format text")
+        raise source.error(f"{csv_rows.TOO_WIDE}; save only the columns that you need, or pass --format text")
     if table is None:
         if sniffed.head_is_all and not sniffed.head.strip(b" \n\t,;"):
             return iter(())
@@ -108,9 +101,9 @@ class _Body:
         lines: list[int] = []
         line, at = chunk.line, 0
         while line < self._first_line and at < len(data):
-            line, at = line + 1, next_line(data, at)
+            line, at = line + 1, csv_rows.next_line(data, at)
         for cells, start, end, fault in rows_of(data, at, self._dialect):
-            if fault == OPEN_QUOTE and not is_last:
+            if fault == csv_rows.OPEN_QUOTE and not is_last:
                 return source.documents(texts, lines), start
             line, at = line + data.count(b"\n", at, start), start
             if fault:
@@ -124,7 +117,7 @@ class _Body:
             elif len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
                 self._refuse_backslashes(data, start, line)
                 source.reject(line, f"the table has {width} columns, and this row {len(cells)}")
-            elif cells[-1] == last_name and preview(cells) == header:
+            elif cells[-1] == last_name and csv_rows.preview(cells) == header:
                 source.tally.counts["dropped.repeated_headers"] += 1  # left by joining files
             elif only_column is not None:
                 texts.append(cells[only_column].encode("latin-1"))

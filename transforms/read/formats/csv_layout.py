@@ -6,15 +6,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from maskmill.schemas.config import Config
-from maskmill.transforms.read.formats.csv_rows import (
-    ONE_COLUMN,
-    OPEN_QUOTE,
-    TOO_WIDE,
-    Dialect,
-    Row,
-    preview,
-    rows_of,
-)
+from maskmill.transforms.read.formats import csv_rows
+from maskmill.transforms.read.formats.csv_rows import ONE_COLUMN, Dialect, Row, rows_of
 from maskmill.transforms.read.records import fields
 
 _DELIMITERS = ",\t;|"
@@ -70,7 +63,7 @@ def is_too_wide(head: bytes, table: Table | None) -> bool:
     if table and (table.is_named or len(table.names) > 1):
         return False
     first_rows = (itertools.islice(rows_of(head, 0, Dialect(d)), _MAX_TITLE_ROWS) for d in _DELIMITERS)
-    return any(row.fault == TOO_WIDE for rows in first_rows for row in rows)
+    return any(row.fault == csv_rows.TOO_WIDE for rows in first_rows for row in rows)
 
 
 def column_numbers(config: Config) -> list[int]:
@@ -151,9 +144,11 @@ def _filled(row: Row) -> int:
 
 
 def _as_table(head: bytes, start: int, dialect: Dialect, config: Config) -> Table | None:
-    complete = itertools.takewhile(lambda row: row.fault != OPEN_QUOTE, rows_of(head, start, dialect))
+    complete = itertools.takewhile(
+        lambda row: row.fault != csv_rows.OPEN_QUOTE, rows_of(head, start, dialect)
+    )
     sample = itertools.islice((row for row in complete if row.fault or _filled(row)), _SAMPLED_ROWS)
-    rows = [row._replace(cells=preview(row.cells)) for row in sample]
+    rows = [row._replace(cells=csv_rows.preview(row.cells)) for row in sample]
     widths = Counter(len(row.cells) for row in reversed(rows) if row.cells)
     if not widths:
         return None

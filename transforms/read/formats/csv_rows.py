@@ -66,13 +66,13 @@ def rows_of(data: bytes, start: int, dialect: Dialect) -> Iterator[Row]:
                 text = re.sub(escape, lambda found: found[1] or "\\\\", text)
             yield _SPACES_AFTER_QUOTE.sub('"', text) if dialect.has_spaces else text
 
-    options: dict[str, Any] = {
+    options = {
         "delimiter": dialect.delimiter,
         "skipinitialspace": dialect.has_spaces,
+        "quoting": _csv.QUOTE_MINIMAL if dialect.has_quotes else _csv.QUOTE_NONE,
+        "escapechar": "\\" if dialect.has_backslashes else None,
         "strict": True,
     }
-    options["quoting"] = _csv.QUOTE_MINIMAL if dialect.has_quotes else _csv.QUOTE_NONE
-    options["escapechar"] = "\\" if dialect.has_backslashes else None
     reader = _csv.reader(lines(), **options)
     while start < len(data):
         try:

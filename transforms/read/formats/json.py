@@ -49,10 +49,8 @@ def _layout(head: bytes, config: Config, named: str | None) -> str | None:
     sample = start[: limits.SNIFFED_BYTES]
     if named not in (None, "text") or b'{"' not in sample:
         return None
-    lines = sample.rstrip().count(b"\n") + 1
-    return (
-        "jsonl" if 2 * len(_OBJECT_START.findall(sample)) >= max(2, lines) else None
-    )  # its first line is broken
+    lines = sample.rstrip().count(b"\n") + 1  # the first may be a broken record
+    return "jsonl" if 2 * len(_OBJECT_START.findall(sample)) >= max(2, lines) else None
 
 
 def _lines_or_values(start: bytes, config: Config) -> str:

@@ -7,13 +7,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Raw
 
 from maskmill.transforms.read.formats import json_parsing
-from maskmill.transforms.read.formats.json_parsing import (
-    FAILURES,
-    PIECE_BYTES,
-    first_byte,
-    parsed,
-    text_parser,
-)
+from maskmill.transforms.read.formats.json_parsing import FAILURES, PIECE_BYTES, first_byte, text_parser
 from maskmill.transforms.read.formats.json_strings import unescaped
 from maskmill.transforms.read.records import fields
 from maskmill.transforms.read.records.fields import Fields, Path
@@ -97,7 +91,7 @@ class TextPicker:
         if self._parser and len(record) <= PIECE_BYTES:
             with contextlib.suppress(*FAILURES):
                 return [self._parser([record])[0].encode()]
-        value = parsed(record)
+        value = json_parsing.parsed(record)
         if self._is_fallback:
             self._refuse_new_text_fields(record, at)
         return self._selection.texts(json_parsing.load(value, self._selection.paths, self._source.tally), at)
@@ -107,14 +101,8 @@ class TextPicker:
         first, later = self._fields, _describe([record])
         assert first
         names = {fields.loosely(".".join(path)) for path in first.paths}
-        new = [
-            path
-            for path in later.candidates
-            if path
-            and fields.loosely(".".join(path)) not in names
-            and any(map(fields.is_text, later.samples(path)))
-        ]
-        if new:
+        unknown = [path for path in later.candidates if path and fields.loosely(".".join(path)) not in names]
+        if new := [path for path in unknown if any(later.samples(path))]:
             both = first._replace(
                 candidates=first.candidates + new,
                 samples=lambda path: (later if path in new else first).samples(path),
@@ -126,12 +114,8 @@ class TextPicker:
 def _is_usual(source: InputFile, records: Sequence[bytes]) -> bool:
     """Whether the first record has the wanted string at its top level, and no other field matters."""
     wanted = fields.wanted_field(source.config)
-    if (
-        records
-        and len(records[0]) <= PIECE_BYTES
-        and not source.config.where
-        and not set(wanted) & {".", ","}
-    ):
+    is_one_field = not source.config.where and not set(wanted) & {".", ","}
+    if is_one_field and records and len(records[0]) <= PIECE_BYTES:
         with contextlib.suppress(*FAILURES):
             return bool((parser := text_parser((wanted,))) and parser(records[:1]))
     return False
@@ -152,7 +136,7 @@ def _describe(records: Sequence[bytes]) -> Fields:
     values: dict[Path, list[str]] = {}
     for record in records:
         with contextlib.suppress(BrokenRecord, *FAILURES):
-            if first_byte(value := parsed(record)) in b'{"':
+            if first_byte(value := json_parsing.parsed(record)) in b'{"':
                 _collect(value, (), values)
     # A field that is null in one record and an object in another is only a way to the fields inside.
     parents = {path[:depth] for path in values for depth in range(len(path))}
@@ -160,16 +144,10 @@ def _describe(records: Sequence[bytes]) -> Fields:
         path for path in values if path not in parents or (path and any(map(fields.is_text, values[path])))
     ]
     candidates = [path for path in paths if fields.could_be_text(values[path])]
-    is_by_column = any(name.isdigit() for path in paths for name in path) or {("columns",), ("data",)} <= {
-        *paths
-    }
-    return Fields(
-        "field",
-        paths,
-        candidates,
-        lambda path: filter(fields.is_text, values[path]),
-        f"; {PANDAS_HINT}" if is_by_column or _text_is_object(paths) else "",
-    )
+    is_by_column = any(name.isdigit() for path in paths for name in path)
+    is_pandas = is_by_column or {("columns",), ("data",)} <= {*paths} or _text_is_object(paths)
+    hint = f"; {PANDAS_HINT}" if is_pandas else ""
+    return Fields("field", paths, candidates, lambda path: filter(fields.is_text, values[path]), hint)
 
 
 def _text_is_object(paths: list[Path]) -> bool:

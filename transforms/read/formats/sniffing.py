@@ -50,15 +50,8 @@ def sniff(source: InputFile) -> Sniffed:
     name = format_of_text(source.location, text, source.config)
     if name != "text" and not source.config.format and format_by_name(source.location) in (None, "text"):
         source.doubt = f" (taken for {name} by its content; --format text reads it as it is)"
-    return Sniffed(
-        format=name,
-        is_sequential=is_sequential,
-        content=_content(source, chunks, first_byte),
-        encoding=encoding,
-        first_byte=first_byte,
-        head=text,
-        head_is_all=head_is_all,
-    )
+    content = _content(source, chunks, first_byte)
+    return Sniffed(name, is_sequential, content, encoding, first_byte, text, head_is_all)
 
 
 def _refused(source: InputFile, message: str) -> DataError:
@@ -73,14 +66,8 @@ def _open(source: InputFile) -> tuple[str | None, Iterator[tuple[bytes, int]]]:
         return method, compression.decompressed(source, itertools.chain([first], chunks), method)
     if len(first) < 10 and compression.is_truncated_header(source.location, first):
         raise source.error("the file is truncated to almost nothing; fetch the file again")
-    return None, _with_positions(itertools.chain([first], chunks))
-
-
-def _with_positions(chunks: Iterator[bytes]) -> Iterator[tuple[bytes, int]]:
     position = 0
-    for chunk in chunks:
-        position += len(chunk)
-        yield chunk, position
+    return None, ((chunk, position := position + len(chunk)) for chunk in itertools.chain([first], chunks))
 
 
 def _content(source: InputFile, chunks: Iterator[tuple[bytes, int]], skipped: int) -> Iterator[bytes]:
@@ -134,9 +121,11 @@ def _declared_encoding(source: InputFile, head: bytes) -> tuple[str | None, int]
 
 def _undeclared_encoding(source: InputFile, head: bytes, head_is_all: bool) -> str:
     if source.config.encoding == "auto":
-        encoding = _guessed_encoding(
-            source, iter([head]) if head_is_all else (p for p, _ in _open(source)[1])
-        )
+        # Reads on until it finds evidence: a file can be ASCII for a long way before its first accent.
+        chunks = iter([head]) if head_is_all else (chunk for chunk, _ in _open(source)[1])
+        encoding = charsets.guess_encoding(charsets.telling_sample(_cut_between_characters(chunks)))
+        if encoding is None:
+            raise source.error("is not UTF-8, and no other encoding fits it well; name one with --encoding")
         if encoding != "utf-8":
             source.note(f"encoding guessed as {encoding}")
         return encoding
@@ -149,20 +138,8 @@ def _undeclared_encoding(source: InputFile, head: bytes, head_is_all: bool) -> s
     if source.config.on_bad_record != "skip" or (
         is_widespread and charsets.guess_encoding(sample) != "utf-8"
     ):
-        line = unify_line_ends(lines[:invalid]).count(b"\n") + 1
-        advice = decoding.encoding_advice(lines, invalid)
-        raise source.error(
-            f"byte 0x{head[invalid]:02x} at offset {invalid} is not UTF-8; {advice}", at=f"line {line}"
-        )
+        raise decoding.not_utf8(source, lines, invalid, 0, unify_line_ends(lines[:invalid]).count(b"\n"))
     return "utf-8"
-
-
-def _guessed_encoding(source: InputFile, chunks: Iterator[bytes]) -> str:
-    """Reads on until it finds evidence: a file can be ASCII for a long way before its first accent."""
-    guess = charsets.guess_encoding(charsets.telling_sample(_cut_between_characters(chunks)))
-    if guess is None:
-        raise source.error("is not UTF-8, and no other encoding fits it well; name one with --encoding")
-    return guess
 
 
 def _cut_between_characters(chunks: Iterator[bytes]) -> Iterator[bytes]:

@@ -95,11 +95,8 @@ def _check_head(source: InputFile, sniffed: Sniffed, mode: str) -> None:
         documents = head.count(b"\n") + 1 if mode == "line" else 1
         if mode == "file" and _are_few(documents, sniffed):
             source.find(LONG_MEMBER_UNCUT)
-    if (
-        len(head) <= _SHORT_FILE_BYTES
-        and 1 < documents <= _MOST_PARAGRAPHS
-        and not _are_few(documents, sniffed)
-    ):
+    is_short = len(head) <= _SHORT_FILE_BYTES
+    if is_short and 1 < documents <= _MOST_PARAGRAPHS and not _are_few(documents, sniffed):
         source.find(SHORT_FILE_CUT_UP)
     if not source.config.format:
         _check_content(source, sniffed.head[: limits.SNIFFED_BYTES])

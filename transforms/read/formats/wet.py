@@ -37,20 +37,16 @@ def _read(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
             source.reject(place, cause, remedy="fetch the file again")
             _skip_to_next_record(stream)
         elif kind == b"conversion":
-            yield _documents(source, body, place, map(lines.before, [start]))
+            if flaw(body) and (fault := flaw(body := repair_surrogates(body, source.tally))):
+                source.reject(place, fault)
+            else:
+                yield source.documents([body], map(lines.before, [start]))
         elif kind in (b"request", b"response", b"metadata", b"resource", b"revisit"):
             raise source.error(
                 "is a raw WARC or WAT file, which maskmill doesn't read; use the crawl's WET files"
             )
         elif kind != b"warcinfo":
             source.reject(place, "the record has no known WARC-Type")
-
-
-def _documents(source: InputFile, body: bytes, place: str, line: Iterator[int]) -> list[bytes]:
-    if flaw(body) and (cause := flaw(body := repair_surrogates(body, source.tally))):
-        source.reject(place, cause)
-        return []
-    return source.documents([body], line)
 
 
 def _next_header(

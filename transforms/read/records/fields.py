@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError
-from maskmill.schemas.tally import Tally
+from maskmill.schemas.tally import Note, Tally
 from maskmill.transforms.read.streams.input_file import InputFile, one_line
 
 Path = tuple[str, ...]  # the names that lead to a nested field
@@ -124,8 +124,7 @@ def check_fields(tally: Tally, config: Config) -> None:
     found = {fact: note for fact, note in sorted(tally.findings.items()) if fact.startswith(_FINDING)}
     if len(found) > 1 and not config.text_field:
         uses = [
-            f"{fact.removeprefix(_FINDING)[:60]!r} in {note.files[0]}"
-            + (f" and {note.count - 1:,} more" if note.count > 1 else "")
+            f"{fact.removeprefix(_FINDING)[:60]!r} in {Note(note.count, note.files[:1])}"
             for fact, note in list(found.items())[:_NAMES_LISTED]
         ]
         advice = (

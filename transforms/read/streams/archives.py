@@ -61,7 +61,7 @@ class MemberFile(InputFile):
     def _unzipped(self, member: Member, chunks: Iterator[bytes]) -> Iterator[bytes]:
         """Not left to `zipfile`, so that the worker that owns a member does this, and twice as fast."""
         size = checksum = 0
-        with contextlib.suppress(igzip_lib.IsalError):
+        with contextlib.suppress(igzip_lib.IsalError):  # type: ignore[arg-type]
             for chunk in _inflated(chunks) if member.is_deflated else chunks:
                 size, checksum = size + len(chunk), isal_zlib.crc32(chunk, checksum)
                 if size > member.size:

@@ -10,6 +10,8 @@ import zlib
 from collections.abc import Iterator
 from typing import Protocol
 
+from isal import igzip_lib
+
 from maskmill.transforms.read.streams import limits
 from maskmill.transforms.read.streams.input_file import InputFile
 
@@ -114,9 +116,7 @@ def _ends_within_gzip_header(data: bytes) -> bool:
 
 def _decompressor(compression: str, window_log: int = 31) -> _Decompressor:
     if compression == "gzip":
-        from isal import igzip_lib  # twice as fast as zlib
-
-        return igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
+        return igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)  # twice as fast as zlib
     if compression == "bzip2":
         import bz2
 

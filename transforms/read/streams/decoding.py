@@ -6,6 +6,7 @@ import io
 import itertools
 from collections.abc import Iterable, Iterator
 
+from maskmill.schemas.errors import DataError
 from maskmill.transforms.read.streams import charsets, limits
 from maskmill.transforms.read.streams.cleaning import count_lines, is_utf8, repair_surrogates, unify_line_ends
 from maskmill.transforms.read.streams.input_file import InputFile
@@ -94,28 +95,26 @@ def first_invalid_byte(data: bytes) -> int | None:
     return None
 
 
-def encoding_advice(data: bytes, invalid: int) -> str:
-    """What to do about text that isn't UTF-8 at index `invalid`."""
+def not_utf8(source: InputFile, data: bytes, invalid: int, offset: int | None, at: int) -> DataError:
+    """The error for `data[invalid]`. `offset` is that of the data in the file, unless it was transcoded."""
     start = max(0, invalid - limits.HEAD_BYTES // 4)
     guess = charsets.guess_encoding(charsets.telling_sample([data[start : invalid + limits.HEAD_BYTES]]))
-    if guess == "utf-8":
-        return "the text around it is valid UTF-8, so fix this record, or pass --on-bad-record skip"
-    if guess is None:
-        return "name its encoding with --encoding"
-    return f"it looks like {guess}, so pass --encoding {guess}, or --encoding auto to guess for each file"
+    advice = {
+        "utf-8": "the text around it is valid UTF-8, so fix this record, or pass --on-bad-record skip",
+        None: "name its encoding with --encoding",
+    }.get(
+        guess, f"it looks like {guess}, so pass --encoding {guess}, or --encoding auto to guess for each file"
+    )
+    where = "" if offset is None else f" at offset {offset + invalid}"
+    return source.error(f"byte 0x{data[invalid]:02x}{where} is not UTF-8; {advice}", at=at)
 
 
 def _stop_at_flaw(source: InputFile, data: bytes, line: int, offset: int | None) -> None:
-    def line_at(index: int) -> int:
-        return line + unify_line_ends(data[:index]).count(b"\n")
-
     invalid, hole = first_invalid_byte(data), data.find(_HOLE)
     if hole >= 0 and (invalid is None or hole < invalid):
-        source.reject(line_at(hole), _HOLE_CAUSE)
+        source.reject(line + count_lines(unify_line_ends(data[:hole])), _HOLE_CAUSE)
     if invalid is not None:
-        where = "" if offset is None else f" at offset {offset + invalid}"
-        advice = encoding_advice(data, invalid)
-        raise source.error(f"byte 0x{data[invalid]:02x}{where} is not UTF-8; {advice}", at=line_at(invalid))
+        raise not_utf8(source, data, invalid, offset, line + count_lines(unify_line_ends(data[:invalid])))
 
 
 def _transcoded(source: InputFile, chunks: Iterable[bytes], encoding: str, offset: int) -> Iterator[bytes]:

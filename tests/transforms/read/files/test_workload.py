@@ -15,7 +15,8 @@ CONFIG = Config(tokenizer="unused")
 
 def test_compressed_files_count_for_more_text_than_their_size(save):
     paths = [str(save(name, "x" * 100)) for name in ("a.txt", "b.jsonl.GZ", "c.parquet")]
-    assert [plan_workload([path], CONFIG).text_bytes for path in paths] == [100, 300, 200]
+    sizes = [plan_workload([path], CONFIG).text_bytes - workload._BYTES_PER_FILE for path in paths]
+    assert sizes == [100, 300, 200]
 
 
 @pytest.mark.parametrize("gigabytes", [33, 100, 300])
