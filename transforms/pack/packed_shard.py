@@ -74,8 +74,10 @@ def _in_parts(stream: Iterable[Rows], limit: int) -> Iterator[Rows]:
     """Numbers the rows by the file that they go to, each of at most `limit` tokens."""
     part, room = 0, limit
     for rest in stream:
-        while len(rest):
+        while len(rest.input_ids) > room:
             rows, rest = rest.split_at(int(np.searchsorted(np.cumsum(rest.lengths()), room, "right")))
             if len(rows):
                 yield dataclasses.replace(rows, part=part)
-            part, room = (part + 1, limit) if len(rest) else (part, room - len(rows.input_ids))
+            part, room = part + 1, limit
+        yield dataclasses.replace(rest, part=part)
+        room -= len(rest.input_ids)

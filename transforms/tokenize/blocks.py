@@ -141,6 +141,7 @@ class BlockMerger:
 
     def finish(self) -> pa.RecordBatch:
         """All that was added, merged. The merger is empty afterwards."""
-        joined = pa.concat_batches(self._blocks or [empty_block()])
-        self._blocks, self.bytes = [], 0  # freed before sorting makes another copy
+        blocks, self._blocks, self.bytes = self._blocks or [empty_block()], [], 0
+        joined = pa.concat_batches(blocks) if len(blocks) > 1 else blocks[0]
+        del blocks  # freed before sorting makes another copy
         return _merged(joined)

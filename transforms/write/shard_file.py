@@ -63,10 +63,9 @@ def write_shard_file(file: BinaryIO, info: ShardInfo, batches: Iterable[MaskedBa
 def _hash_values(batch: pa.RecordBatch, hashes: defaultdict[str, xxhash.xxh3_128]) -> None:
     """Hashes each column's values, and its lists' lengths as "name/0" (innermost), "name/1" and so on."""
     for name, array in zip(batch.schema.names, batch.columns, strict=True):
-        levels = []
-        while pa.types.is_list(array.type):
-            levels.append(np.asarray(array.offsets))
-            array = array.values
-        hashes[name].update(np.asarray(array).data)
-        for depth, offsets in enumerate(reversed(levels)):
+        # `Rows.to_arrow` makes buffers that hold nothing else. Between them lie the unused null bitmaps.
+        *levels, values = array.buffers()[1::2]
+        hashes[name].update(values)
+        for depth, level in enumerate(reversed(levels)):
+            offsets = np.frombuffer(level, np.uint32)
             hashes[f"{name}/{depth}"].update((offsets[1:] - offsets[:-1]).data)
