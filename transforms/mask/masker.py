@@ -83,11 +83,9 @@ class Masker:
             counting=np.arange(longest),
             places=np.empty((LONGEST_SPAN * scheme.has_spans, longest)),
         )
-        over_cap = _plan_turns(
-            rows, text.bounds, keys, masks, float(rule.masked_lm_prob), scheme.has_budget, turns
-        )
+        over_cap = _plan_turns(rows, text, keys, masks, float(rule.masked_lm_prob), scheme.has_budget, turns)
         self._choose(text, turns)
-        made = _count_bits(turns.chosen)
+        made = int(np.bitwise_count(turns.chosen).sum())
         sizes = np.zeros(len(rows.row_starts) * masks, np.int64)
         replacements = np.empty(made, self._fates.ordinary_ids.dtype)
         output = Masks(np.empty(made, np.uint16), replacements, sizes, np.array([0, 0, over_cap]))
@@ -97,20 +95,14 @@ class Masker:
 
 @lean_kernel
 def _plan_turns(
-    rows: RowTokens,
-    text_bounds: Int64s,
-    keys: UInt64s,
-    masks: int,
-    rate: float,
-    has_budget: bool,
-    turns: Turns,
+    rows: RowTokens, text: TextTokens, keys: UInt64s, masks: int, rate: float, has_budget: bool, turns: Turns
 ) -> int:
     """Gives each turn its key and its budget: one at least, if there is any text. Returns what the cap takes away."""
     turn = first = group = over_cap = 0
     for count in rows.sequence_counts:
         for mask in range(masks):
             for sequence in range(first, first + count):
-                key, tokens = draw(keys[sequence], mask), text_bounds[sequence + 1] - text_bounds[sequence]
+                key, tokens = draw(keys[sequence], mask), text.bounds[sequence + 1] - text.bounds[sequence]
                 if has_budget:
                     wanted = int(np.rint(rows.sequence_lengths[sequence] * rate))
                 else:  # given how many tokens independent draws choose, which ones is uniform
@@ -127,14 +119,6 @@ def _plan_turns(
 
 
 @lean_kernel
-def _count_bits(groups: UInt64s) -> int:
-    count = 0
-    for i in range(len(groups)):
-        count += count_ones(groups[i])
-    return count
-
-
-@lean_kernel
 def _write_predictions(
     rows: RowTokens, masks: int, text: TextTokens, turns: Turns, fates: _Fates, output: Masks, drawn: UInt64s
 ) -> None:
@@ -147,10 +131,13 @@ def _write_predictions(
             text_positions = text.positions[text.bounds[sequence] : text.bounds[sequence + 1]]
             count = _list_chosen(turns.chosen[start:], len(text_positions), listed)
             positions, replacements = output.positions[made:], output.replacements[made:]
-            _locate(listed[:count], text_positions, positions)
             fate_key, span_starts = draw(key, 3), turns.span_starts[start * 64 :]
+            for i in range(count):
+                positions[i] = text_positions[np.uint64(listed[i])]
+            for i in range(count):
+                drawn[i] = span_starts[listed[i]] if len(span_starts) else listed[i]
             for i in range(count):  # arithmetic alone, so that the processor makes several draws at once
-                drawn[i] = fate = draw(fate_key, span_starts[listed[i]] if len(span_starts) else listed[i])
+                drawn[i] = fate = draw(fate_key, drawn[i])
                 replacements[i], is_unmasked[i] = fates.mask_id, signed(fate >> HALF) >= fates.masked_below
             row = rows.tokens[text.row_bounds[sequence, 0] :]
             for first in range(0, count, 64):
@@ -169,7 +156,7 @@ def _write_predictions(
 
 @helper
 def _list_chosen(chosen: UInt64s, tokens: int, listed: Int64s) -> int:
-    """It lists a few too many and then overwrites them, as a loop of foreseeable length is twice as fast."""
+    """It lists a few too many and then overwrites them, as a loop of foreseeable length is faster."""
     count = 0
     for group in range((tokens + 63) >> 6):
         bits = chosen[group]
@@ -181,15 +168,3 @@ def _list_chosen(chosen: UInt64s, tokens: int, listed: Int64s) -> int:
             count += _LISTED_AT_ONCE
         count = end
     return count
-
-
-@helper
-def _locate(tokens: Int64s, text_positions: NDArray[np.uint16], positions: NDArray[np.uint16]) -> None:
-    """With no special token in between, no position needs to be looked up."""
-    if len(tokens) and text_positions[-1] - text_positions[0] == len(text_positions) - 1:
-        first = signed(text_positions[0])
-        for i in range(len(tokens)):
-            positions[i] = first + tokens[i]
-    else:
-        for i in range(len(tokens)):
-            positions[i] = text_positions[np.uint64(tokens[i])]

@@ -41,13 +41,7 @@ class Turns(NamedTuple):
 @lean_kernel
 def choose_tokens(text: TextTokens, turns: Turns) -> None:
     for turn in range(len(turns.keys)):
-        sequence = turns.sequences[turn]
-        if len(text.is_weighted) and text.is_weighted[sequence]:
-            _take_tokens(text, turns, turn)
-            continue
-        # The usual case goes without `_take_tokens`, as passing it all the arrays takes a tenth of the time.
-        chosen, tokens = turns.chosen[turns.starts[turn] :], text.bounds[sequence + 1] - text.bounds[sequence]
-        _take_uniformly(chosen, draw(turns.keys[turn], 2), tokens, turns.budgets[turn], turns.flags)
+        _take_tokens(text, turns, turn)
 
 
 @lean_kernel
@@ -85,21 +79,14 @@ def _is_chosen(chosen: UInt64s, token: int) -> bool:
 
 @helper
 def _take_tokens(text: TextTokens, turns: Turns, turn: int) -> None:
+    """Floyd's sampling: each set of tokens that fills the budget is as likely as any other, for one draw a token."""
     sequence, key, budget = turns.sequences[turn], draw(turns.keys[turn], 2), turns.budgets[turn]
     chosen, weights = turns.chosen[turns.starts[turn] :], text.weights[_weights_of(text, sequence)]
     if len(weights):
         _take_by_weight(chosen, key, turns.counting[: len(weights) + 1], weights, budget, turns.order)
-    else:
-        _take_uniformly(chosen, key, text.bounds[sequence + 1] - text.bounds[sequence], budget, turns.flags)
-
-
-@helper
-def _take_uniformly(chosen: UInt64s, key: np.uint64, tokens: int, budget: int, flags: Bytes) -> None:
-    """Floyd's sampling: each set of tokens that fills the budget is as likely as any other, for one draw a token.
-
-    If the token drawn is taken, `last` is. With a byte for each token no address depends on a load, so that no
-    step waits for the one before.
-    """
+        return
+    # If the token drawn is taken, `last` is. With a byte for each token, no step waits for the one before.
+    tokens, flags = text.bounds[sequence + 1] - text.bounds[sequence], turns.flags
     for last in range(tokens - budget, tokens):
         token = np.uint64(below(draw(key, last), last + 1))
         flags[np.uint64(last)] = flags[token]
