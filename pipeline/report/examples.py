@@ -57,6 +57,11 @@ class Segment(NamedTuple):
 
 
 _SPACE = Segment("text", " ")
+LEGEND = (
+    Segment("masked", "masked"),
+    Segment("replaced", "replaced", "by this"),
+    Segment("kept", "kept, but predicted"),
+)
 
 
 def pick_examples(

@@ -80,9 +80,8 @@ def _weighted_words(
 
     def counted(word: str | None, weight: float, ids: list[int]) -> WeightedWord:
         count = int(tokens[ids].sum())
-        return WeightedWord(
-            word, weight, count, int(predicted[ids].sum()) / count / masks if count * masks else None
-        )
+        rate = int(predicted[ids].sum()) / count / masks if count * masks else None
+        return WeightedWord(word, weight, count, rate)
 
     named = dataset.weighted_ids()
     others = set(range(len(tokens))).difference({*special.all} - {special.unk}, *named.values())

@@ -7,17 +7,12 @@ from typing import Any
 
 from maskmill.pipeline.console.escaping import printable
 from maskmill.pipeline.console.summary import summary_json, summary_lines
-from maskmill.pipeline.report.examples import Segment, ShownRow, example_json, example_title, passages
+from maskmill.pipeline.report.examples import LEGEND, Segment, ShownRow, example_json, example_title, passages
 from maskmill.pipeline.report.token_decoder import TokenDecoder
 from maskmill.pipeline.verify.dataset_reader import DatasetReader
 
 _STYLES = {"masked": "1;36", "replaced": "1;31", "kept": "1;32", "special": "1;35", "gap": "2", "title": "1"}
 _MARKS = {"masked": "⟦{}⟧", "replaced": "⟦{}→{}⟧", "kept": "⟦={}⟧"}
-_LEGEND = [
-    Segment("masked", "masked"),
-    Segment("replaced", "replaced", "by this"),
-    Segment("kept", "kept, but predicted"),
-]
 _INDENT, _WIDEST = "    ", 120
 
 
@@ -39,7 +34,7 @@ def inspection_lines(
     yield paint("title", printable(dataset.folder))
     yield from summary_lines(manifest)
     if examples:
-        yield "\n" + "  ".join(paint(segment.kind, _marked(segment)) for segment in _LEGEND)
+        yield "\n" + "  ".join(paint(segment.kind, _marked(segment)) for segment in LEGEND)
     for example in examples:
         yield "\n" + paint("title", example_title(example, manifest))
         for caption, segments in passages(example, manifest, decoder, in_full=in_full):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from maskmill.pipeline.console.escaping import printable
 from maskmill.pipeline.console.summary import SplitFigures, counted, human_bytes, notes_of, recipe_line
-from maskmill.pipeline.report.examples import Segment, ShownRow, example_title, passages
+from maskmill.pipeline.report.examples import LEGEND, Segment, ShownRow, example_title, passages
 from maskmill.pipeline.report.histograms import Histograms
 from maskmill.pipeline.report.style import STYLE
 from maskmill.pipeline.report.svg import bar_chart, doubling_ticks, even_ticks, short_number
@@ -27,7 +27,6 @@ _FILTERS = {
     "excluded": "Listed in --exclude",
     "overlapping": "Overlapping with --exclude-overlap",
 }
-_LEGEND = [Segment("masked", "masked"), Segment("replaced", "replaced", "by this"), Segment("kept", "kept")]
 
 
 def render_page(
@@ -106,11 +105,8 @@ def _tiles(manifest: Manifest) -> str:
 
 def _plots(manifest: Manifest, plots: Histograms) -> str:
     rows, target = manifest.counts["train"]["rows"], manifest.config.masked_lm_prob
-    sample = (
-        f"{plots.sampled_rows:,} of {rows:,} training rows"
-        if plots.sampled_rows < rows
-        else "All training rows"
-    )
+    sample = f"{plots.sampled_rows:,} of {rows:,}" if plots.sampled_rows < rows else "All"
+    sample += " training rows"
     bins = plots.document_lengths
     documents = bar_chart(bins, doubling_ticks(bins), "tokens in a document", "documents")
     bins = plots.sequence_lengths
@@ -182,15 +178,10 @@ def _splits(manifest: Manifest) -> str:
 def _weights(plots: Histograms) -> str:
     if not plots.weighted_words:
         return ""
-    rows = [
-        (
-            w.word or "(all other text)",
-            f"{w.weight:g}",
-            w.occurrences,
-            "" if w.rate is None else f"{w.rate:.2%}",
-        )
-        for w in plots.weighted_words[: 1 + _WORDS_SHOWN]
-    ]
+    rows = []
+    for word in plots.weighted_words[: 1 + _WORDS_SHOWN]:
+        rate = "" if word.rate is None else f"{word.rate:.2%}"
+        rows.append((word.word or "(all other text)", f"{word.weight:g}", word.occurrences, rate))
     more = len(plots.weighted_words) - len(rows)
     remark = f"The rates reached in {counted(plots.sampled_rows, 'training row')}"
     remark += f"; --json lists {counted(more, 'rarer word')} too" * bool(more)
@@ -206,7 +197,7 @@ def _examples(manifest: Manifest, examples: list[ShownRow], decoder: TokenDecode
             parts.append(
                 f'<div class="sequence"><small>{_escaped(caption)}</small><p dir="auto">{text}</p></div>'
             )
-    legend = f"The original text, with the tokens to predict marked: {' '.join(map(_span, _LEGEND))}"
+    legend = f"The original text, with the tokens to predict marked: {' '.join(map(_span, LEGEND))}"
     return _section("Examples", legend, "".join(parts))
 
 

@@ -101,9 +101,7 @@ def locate(
 
 
 def trace_json(sequences: list[TracedSequence]) -> dict[str, Any]:
-    return {
-        "sequences": [{k: v for k, v in vars(sequence).items() if k != "config"} for sequence in sequences]
-    }
+    return {"sequences": [{k: v for k, v in vars(one).items() if k != "config"} for one in sequences]}
 
 
 def trace_lines(sequences: list[TracedSequence]) -> Iterator[str]:

@@ -8,16 +8,18 @@ import json
 from collections.abc import Iterator
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from maskmill.pipeline.verify.faults import FaultError
-from maskmill.pipeline.verify.stored_batch import StoredBatch
+from maskmill.pipeline.verify.stored_batch import StoredBatch, item_of
 from maskmill.schemas import storage
 from maskmill.schemas.config import dupes_of, makes_pairs, masks_per_row
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import MANIFEST_NAME, SPLITS, Manifest, Shard, StoredFile, read_manifest
 from maskmill.schemas.shards import BatchEntry, batch_checksum, decode_index, shard_schema
 from maskmill.transforms.mask.weights import ids_by_word
+from maskmill.transforms.numeric.arrays import bounds_of
 from maskmill.transforms.tokenize.tokenizer.definition import Definition
 
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -84,9 +86,8 @@ class DatasetReader:
             problem = f"lists {len(entries)} record batches, but dupe_rows and batch_rows make {count}"
             raise FaultError(path, "", problem)
         ends = [*(entry.offset for entry in entries[1:]), shard.bytes - len(END_OF_STREAM)]
-        for number, (entry, (dupe, rows), end) in enumerate(
-            zip(entries, batches_of(shard), ends, strict=True)
-        ):
+        for number, (dupe, rows) in enumerate(batches_of(shard)):
+            entry, end = entries[number], ends[number]
             if (entry.dupe, entry.rows) != (dupe, len(rows)):
                 expected = f"dupe_rows and batch_rows make it {len(rows)} of dupe {dupe}"
                 problem = f"has {entry.rows} rows of dupe {entry.dupe}, but {expected}"
@@ -128,14 +129,13 @@ class DatasetReader:
     def batch_holding(self, shard: Shard, row: int) -> StoredBatch:
         """Reads only the record batch that has this row of the shard."""
         entries = self.index(shard)
-        entry, rows = next(
-            (e, rows) for e, (_, rows) in zip(entries, batches_of(shard), strict=True) if row in rows
-        )
+        starts = bounds_of(np.array([entry.rows for entry in entries]))
+        entry, first_row = entries[number := item_of(starts, row)], int(starts[number])
         with self.opened(shard) as stream:
             schema = self.schema(shard, stream.read_buffer(entries[0].offset))
             stream.seek(entry.offset)
             message = stream.read_buffer(entry.length)
-        return self.batch(shard, schema, entry, message, first_row=rows.start)
+        return self.batch(shard, schema, entry, message, first_row=first_row)
 
 
 def batches_of(shard: Shard) -> Iterator[tuple[int, range]]:

@@ -1,5 +1,7 @@
 """Checks across shards that no document is in both splits, and that none has a missing or repeated sequence."""
 
+import functools
+
 import numpy as np
 
 from maskmill.pipeline.verify.faults import Fault
@@ -90,9 +92,8 @@ class DocumentChecks:
         return np.unique(self._validation.table()[:, _ID])
 
     def leaks(self, manifest: Manifest) -> list[Fault]:
-        return _faults(
-            manifest, self._in_both.table(), len(self.held_out()), "is in the validation split too"
-        )
+        problem = "is in the validation split too"
+        return _faults(manifest, self._in_both.table(), problem, len(self.held_out()))
 
     def broken_documents(self, manifest: Manifest) -> list[Fault]:
         """In `mlm`, a document's sequences follow each other from offset 0, each stored once for each copy."""
@@ -102,18 +103,12 @@ class DocumentChecks:
         firsts = np.flatnonzero(np.append(True, np.diff(table[:, :_SHARD], axis=0).any(axis=1)))
         copies, table = np.diff(firsts, append=len(table)), table[firsts]
         continues = np.append(False, np.diff(table[:, _ID]) == 0)
-        is_broken = table[:, _OFFSET] != np.where(
-            continues, np.roll(table[:, _OFFSET] + table[:, _LENGTH], 1), 0
-        )
-        is_broken |= continues & (copies != np.roll(copies, 1))
-        compared = len(table) - int(continues.sum())
-        faults = _faults(
-            manifest, table[is_broken], compared, "has lost or repeated text before this sequence"
-        )
+        expected = np.where(continues, np.roll(table[:, _OFFSET] + table[:, _LENGTH], 1), 0)
+        is_broken = (table[:, _OFFSET] != expected) | continues & (copies != np.roll(copies, 1))
+        fault_of = functools.partial(_faults, manifest, compared=len(table) - int(continues.sum()))
+        faults = fault_of(table[is_broken], "has lost or repeated text before this sequence")
         if manifest.config.dedup:
-            faults += _faults(
-                manifest, table[copies > 1], compared, "is stored more than once, despite dedup"
-            )
+            faults += fault_of(table[copies > 1], "is stored more than once, despite dedup")
         return faults
 
     def notes(self) -> list[str]:
@@ -124,7 +119,7 @@ class DocumentChecks:
         ]
 
 
-def _faults(manifest: Manifest, table: Int64s, compared: int, problem: str) -> list[Fault]:
+def _faults(manifest: Manifest, table: Int64s, problem: str, compared: int) -> list[Fault]:
     """Allows for hash collisions: among billions of documents, a few have the same 63-bit id."""
     stored = max(1, sum(manifest.counts.get(split, {}).get("documents", 0) for split in SPLITS))
     documents = len(np.unique(table[:, _ID]))

@@ -89,22 +89,15 @@ def statistical_faults(manifest: Manifest, split: str, sums: Sums, kinds: TokenK
         return test(what, counts[name], among, sums.expected[name], sums.expected[name], spread)
 
     masked, random, changed = config.mask_token_prob, config.random_token_prob, counts["changed"]
-    other = random * (1 - 1 / ordinary)  # a random token can be the original
+    other, kept = random * (1 - 1 / ordinary), predictions - counts["masked"] - changed
     for what, count, low, high in (
-        ("the mask token", counts["masked"], masked, masked),
-        ("another token", changed, other, random),
-        (
-            "their own token",
-            predictions - counts["masked"] - changed,
-            1 - masked - random,
-            1 - masked - other,
-        ),
+        ("predictions show the mask token", counts["masked"], masked, masked),
+        ("predictions show another token", changed, other, random),  # a random token can be the original
+        ("predictions show their own token", kept, 1 - masked - random, 1 - masked - other),
     ):
         share = min(max(0.5, low), high)  # the share in that range with the largest variance
         spread = tolerance((counts["squared_runs"] or predictions) * share * (1 - share), sums.longest_run)
-        yield from test(
-            f"predictions show {what}", count, predictions, low * predictions, high * predictions, spread
-        )
+        yield from test(what, count, predictions, low * predictions, high * predictions, spread)
     if ordinary > 1:
         high_ids = int(kinds.is_ordinary[manifest.vocab_size // 2 :].sum())
         low, high = (changed * ids / (ordinary - 1) for ids in (high_ids - 1, high_ids))  # less the original

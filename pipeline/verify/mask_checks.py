@@ -87,9 +87,8 @@ class MaskChecks:
         self._weights = None if kinds.weights is None else self._weigh(kinds.weights)  # [token]
         # Tokens of weight 1 are as likely as each other, whatever else the sequence holds.
         self._is_plain = is_text if self._weights is None else self._weights == 1  # [token]
-        self._allowed = (
-            self._texts if self._weights is None else self._count_tokens(self._weights > 0)
-        )  # [turn]
+        # [turn]: how many tokens may be chosen.
+        self._allowed = self._texts if self._weights is None else self._count_tokens(self._weights > 0)
 
     def run(self, sums: Sums) -> Floats:
         """Returns a lower bound on each mask's surprisal: minus the log of the probability of drawing it."""
@@ -99,11 +98,8 @@ class MaskChecks:
             problem = f"predicts a {'word' if scheme.whole_words else 'token'} whose mask weight is 0"
             batch.refuse(self._weights.take(batch.targets) == 0, batch.at_prediction, problem)
         batch.refuse((self._sizes == 0) & (self._allowed > 0), self._at_turn, "has nothing to predict")
-        batch.refuse(
-            self._sizes > self._cap,
-            self._at_turn,
-            lambda turn: f"has {self._sizes[turn]} predictions, over the cap of {self._cap}",
-        )
+        problem = "has {} predictions, over the cap of {}"
+        batch.refuse(self._sizes > self._cap, self._at_turn, problem, self._sizes, self._cap)
         self._count_replacements(sums)
         runs = self._count_runs(sums) if scheme.spans else None
         if self._manifest.recipe_version > RECIPE_VERSION:
@@ -150,14 +146,8 @@ class MaskChecks:
         return budgets
 
     def _refuse_sizes(self, is_wrong: Bools, budgets: Int64s, reason: str = "") -> None:
-        self._batch.refuse(
-            is_wrong,
-            self._at_turn,
-            lambda turn: (
-                f"has {self._sizes[turn]} predictions, but the budget for {self._lengths[turn]} tokens "
-                f"at the rate {self._rate} is {budgets[turn]}{reason}"
-            ),
-        )
+        problem = "has {} predictions, but the budget for {} tokens at the rate {} is {}" + reason
+        self._batch.refuse(is_wrong, self._at_turn, problem, self._sizes, self._lengths, self._rate, budgets)
 
     def _expect_bernoulli(self, sums: Sums) -> None:
         caps = np.minimum(self._allowed, self._cap)
@@ -206,18 +196,14 @@ class MaskChecks:
 
     def _count_replacements(self, sums: Sums) -> None:
         batch, seen = self._batch, self._batch.replacements
-        is_masked, is_same = seen == self._manifest.special_ids.mask, seen == batch.ids.take(batch.targets)
-        changed = np.flatnonzero(~(is_masked | is_same))
-        batch.refuse(
-            ~self._kinds.is_ordinary.take(seen[changed]),
-            lambda i: batch.at_prediction(int(changed[i])),
-            lambda i: f"the replacement {seen[changed[i]]} is a special or unused id",
-        )
+        is_masked = seen == self._manifest.special_ids.mask
+        changed = np.flatnonzero(~is_masked & (seen != batch.ids.take(batch.targets)))
+        new, problem = seen[changed], "the replacement {} is a special or unused id"
+        batch.refuse(~self._kinds.is_ordinary[new], lambda i: batch.at_prediction(changed[i]), problem, new)
         sums.counts["predictions"] += len(seen)
         sums.counts["masked"] += int(np.count_nonzero(is_masked))
         sums.counts["changed"] += len(changed)
-        is_high = seen[changed] >= self._manifest.vocab_size // 2
-        sums.counts["changed_to_high_id"] += int(np.count_nonzero(is_high))
+        sums.counts["changed_to_high_id"] += int(np.count_nonzero(new >= self._manifest.vocab_size // 2))
 
     def _count_runs(self, sums: Sums) -> Int64s:
         """Counts the runs of adjacent predictions in each turn. Every span lies within one run."""
@@ -255,9 +241,8 @@ class MaskChecks:
         # If a token is predicted, so must be its neighbours within the same word.
         is_inside = np.append(self._is_text & (word_lengths == 0), False)
         is_apart = np.diff(self._places, prepend=-2, append=-2) != 1
-        is_cut = (
-            is_inside.take(batch.targets) & is_apart[:-1] | is_inside[1:].take(batch.targets) & is_apart[1:]
-        )
+        is_cut = is_inside.take(batch.targets) & is_apart[:-1]
+        is_cut |= is_inside[1:].take(batch.targets) & is_apart[1:]
         is_cut &= ~np.repeat(is_by_tokens, self._sizes)
         batch.refuse(is_cut, batch.at_prediction, "only a part of the word is predicted")
         most = np.where(is_by_tokens, budgets, np.maximum(budgets, shortest))
@@ -269,10 +254,8 @@ class MaskChecks:
         self._refuse_sizes(fitting > fitting_taken, budgets, ", and another word fits")
 
         if self._weights is not None:
-            words, taken = (
-                np.sort(keys[is_start & self._is_plain]),
-                taken * self._is_plain.take(batch.targets),
-            )
+            words = np.sort(keys[is_start & self._is_plain])
+            taken = taken * self._is_plain.take(batch.targets)
             first_words = words.searchsorted(bases)
         # [length, turn]: how many words of weight 1 have up to 0, 1, 2 ... tokens.
         up_to = words.searchsorted(bases + np.arange(_SHORT_WORD + 1)[:, None], "right") - first_words

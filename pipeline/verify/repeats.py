@@ -65,9 +65,8 @@ def _improbable_group(hashes: UInt64s, surprisals: Floats, candidates: int) -> I
     sizes = np.diff(starts, append=len(order))
     if len(starts) < len(order):
         # The first mask of a group is no coincidence. Groups of m masks number under (e * candidates / m) ** m.
-        surprisal = np.add.reduceat(surprisals[order], starts) - np.maximum.reduceat(
-            surprisals[order], starts
-        )
+        grouped = surprisals[order]
+        surprisal = np.add.reduceat(grouped, starts) - np.maximum.reduceat(grouped, starts)
         surprisal -= sizes * np.log(math.e * candidates / sizes)
         if surprisal[worst := surprisal.argmax()] > _TOO_SURPRISING:
             return np.sort(order[starts[worst] : starts[worst] + sizes[worst]])

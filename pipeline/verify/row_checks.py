@@ -34,9 +34,8 @@ def token_kinds(dataset: DatasetReader) -> TokenKinds:
     if unlisted := {token["id"] for token in added_tokens(definition) if token.get("special")} - {*ids.all}:
         raise FaultError(MANIFEST_NAME, "special_ids", f"lacks the tokenizer's special id {min(unlisted)}")
     if (ids.cls, ids.sep) != ((frame.before or [None])[0], (frame.after or [None])[-1]):
-        raise FaultError(
-            MANIFEST_NAME, "special_ids", "cls and sep are not a sequence's first and last tokens"
-        )
+        problem = "cls and sep are not a sequence's first and last tokens"
+        raise FaultError(MANIFEST_NAME, "special_ids", problem)
     is_ordinary = np.ones(vocabulary.size, np.bool_)
     is_ordinary[[*ids.all, *vocabulary.unused_ids]] = False
     is_text = is_ordinary | (np.arange(vocabulary.size) == ids.unk)
@@ -68,50 +67,37 @@ def check_rows(
     _check_specials(batch, starts, frame.before, is_misplaced)
     _check_specials(batch, ends - len(frame.after), frame.after, is_misplaced)
     a_ends = _check_pairs(batch, dupe, manifest, is_misplaced) if has_pairs else None
-    batch.refuse(
-        is_misplaced, batch.at_token, lambda i: f"has the special or unused id {batch.ids[i]} in text"
-    )
+    batch.refuse(is_misplaced, batch.at_token, "has the special or unused id {} in text", batch.ids)
     return is_text, a_ends
 
 
 def _check_specials(batch: StoredBatch, starts: Int64s, wanted: tuple[int, ...], is_misplaced: Bools) -> None:
     """Checks that the tokens `wanted` are at each of `starts`, and clears `is_misplaced` there."""
-    if wanted:
-        tokens = (starts[:, None] + np.arange(len(wanted))).ravel()
-        batch.refuse(
-            batch.ids[tokens] != np.tile(wanted, len(starts)),
-            lambda i: batch.at_token(tokens[i]),
-            lambda i: f"must be the special id {wanted[i % len(wanted)]}, not {batch.ids[tokens[i]]}",
-        )
-        is_misplaced[tokens] = False
+    for number, special in enumerate(wanted):
+        is_wrong = np.zeros(len(batch.ids), np.bool_)
+        is_wrong[starts + number] = batch.ids[starts + number] != special
+        batch.refuse(is_wrong, batch.at_token, "must be the special id {}, not {}", special, batch.ids)
+        is_misplaced[starts + number] = False
 
 
 def _check_pairs(batch: StoredBatch, dupe: int, manifest: Manifest, is_misplaced: Bools) -> Int64s | None:
     frame, starts = manifest.frame, batch.sequence_bounds[:-1]
     dupes, labels = batch.values["dupe"], batch.values["next_sentence_labels"]
-    batch.refuse(
-        dupes != dupe, batch.at_row, lambda row: f"has dupe {dupes[row]} among the rows of dupe {dupe}"
-    )
-    batch.refuse(labels > 1, batch.at_sequence, lambda i: f"has the label {labels[i]}, not 0 or 1")
+    batch.refuse(dupes != dupe, batch.at_row, "has dupe {} among the rows of dupe {}", dupes, dupe)
+    batch.refuse(labels > 1, batch.at_sequence, "has the label {}, not 0 or 1", labels)
 
     first_lengths = batch.values["first_lengths"].astype(np.int64)
     if frame.type_0_between is not None:
         a_ends = starts + first_lengths - frame.type_0_between
     else:
-        batch.refuse(
-            first_lengths != batch.sequence_lengths,
-            batch.at_sequence,
-            "first_lengths must be its whole length, as this tokenizer has one token type",
-        )
+        problem = "first_lengths must be its whole length, as this tokenizer has one token type"
+        batch.refuse(first_lengths != batch.sequence_lengths, batch.at_sequence, problem)
         if not frame.between:
             return None
         specials = np.append(np.flatnonzero(is_misplaced), len(is_misplaced))
         a_ends = specials[specials.searchsorted(starts)]
     b_lengths = batch.sequence_bounds[1:] - len(frame.after) - len(frame.between) - a_ends
-    batch.refuse(
-        (a_ends <= starts + len(frame.before)) | (b_lengths < 1),
-        batch.at_sequence,
-        "first_lengths and the separators don't divide it into an A and a B that both have text",
-    )
+    problem = "first_lengths and the separators don't divide it into an A and a B that both have text"
+    batch.refuse((a_ends <= starts + len(frame.before)) | (b_lengths < 1), batch.at_sequence, problem)
     _check_specials(batch, a_ends, frame.between, is_misplaced)
     return a_ends

@@ -47,11 +47,8 @@ def check_shard(
     try:
         with dataset.opened(shard) as file:
             entries = dataset.index(shard)
-            stream = (
-                pa.BufferedInputStream(file, _REMOTE_READ_BYTES)
-                if storage.is_remote(dataset.folder)
-                else file
-            )
+            is_remote = storage.is_remote(dataset.folder)
+            stream = pa.BufferedInputStream(file, _REMOTE_READ_BYTES) if is_remote else file
 
             def take(size: int) -> pa.Buffer:
                 checksum.update(data := stream.read_buffer(size))
@@ -82,9 +79,8 @@ def check_shard(
     values_hash = xxhash.xxh3_128_hexdigest(listed.encode())
     for name, value in (("tokens", sums.counts["tokens"]), ("values_hash", values_hash)):
         if value != (stated := getattr(shard, name)):
-            found.faults.append(
-                Fault(shard.path, "", f"gives {name} {value}, but {MANIFEST_NAME} says {stated}")
-            )
+            problem = f"gives {name} {value}, but {MANIFEST_NAME} says {stated}"
+            found.faults.append(Fault(shard.path, "", problem))
     return found
 
 

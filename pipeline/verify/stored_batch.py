@@ -11,7 +11,7 @@ from maskmill.pipeline.verify.faults import FaultError
 from maskmill.schemas.config import makes_pairs
 from maskmill.schemas.manifest import Manifest
 from maskmill.schemas.shards import shard_schema
-from maskmill.transforms.numeric.arrays import Bools, Int64s, bounds_of, sum_within
+from maskmill.transforms.numeric.arrays import Bools, Int64s, bounds_of
 
 _BY_SEQUENCE = ("document_ids", "document_offsets", "first_lengths", "next_sentence_labels")
 
@@ -44,22 +44,23 @@ class StoredBatch:
         self.first_sequences = bounds_of(self.sequence_counts)  # [row + 1], in sequences
         self.mask_bounds = bounds_of(self.mask_sizes)  # [mask + 1], in predictions
 
-        self._check_rows(manifest)
-        self._check_range(self.ids, "id", self.at_token, manifest.vocab_size)
+        self._check_rows(manifest.config.max_seq_length)
+        outside = f"{{}} is outside the vocabulary of {manifest.vocab_size}"
+        self.refuse(self.ids >= manifest.vocab_size, self.at_token, f"the id {outside}", self.ids)
         self._check_masks(manifest)
-        self._check_range(self.replacements, "replacement", self.at_prediction, manifest.vocab_size)
+        is_outside = self.replacements >= manifest.vocab_size
+        self.refuse(is_outside, self.at_prediction, f"the replacement {outside}", self.replacements)
         row_predictions = np.diff(self.mask_bounds[np.arange(self.rows + 1) * masks_per_row])
         #: [prediction]: the index in `ids` of the predicted token.
         self.targets: Int64s = np.repeat(self.row_bounds[:-1], row_predictions)
         self.targets += self.positions
 
-    def refuse(
-        self, is_wrong: Bools, place: Callable[[int], str], problem: str | Callable[[int], str]
-    ) -> None:
-        """Raises for the first wrong element. `place` and `problem` are called with its index."""
+    def refuse(self, is_wrong: Bools, place: Callable[[int], str], problem: str, *values: Any) -> None:
+        """Raises for the first wrong element. `values` fill the problem's braces, an array with that element."""
         if is_wrong.any():
             index = int(is_wrong.argmax())
-            raise FaultError(self.file, place(index), problem if isinstance(problem, str) else problem(index))
+            own = (value[index] if isinstance(value, np.ndarray) else value for value in values)
+            raise FaultError(self.file, place(index), problem.format(*own))
 
     def at_row(self, row: int) -> str:
         return f"row {self.first_row + row}"
@@ -89,31 +90,20 @@ class StoredBatch:
             raise FaultError(self.file, rows, f"{name} holds a null")
         self.values[name] = np.asarray(column)
 
-    def _check_rows(self, manifest: Manifest) -> None:
-        longest = manifest.config.max_seq_length
-        self.refuse(
-            (self.row_lengths == 0) | (self.row_lengths > longest),
-            self.at_row,
-            lambda row: f"has {self.row_lengths[row]} tokens, not 1 to {longest}",
-        )
-        sums = sum_within(self.sequence_lengths, self.sequence_counts)
-        self.refuse(
-            sums != self.row_lengths,
-            self.at_row,
-            lambda row: f"sequence_lengths sum to {sums[row]}, but it has {self.row_lengths[row]} tokens",
-        )
+    def _check_rows(self, longest: int) -> None:
+        lengths, sums = self.row_lengths, np.diff(self.sequence_bounds[self.first_sequences])
+        is_wrong = (lengths == 0) | (lengths > longest)
+        self.refuse(is_wrong, self.at_row, "has {} tokens, not 1 to {}", lengths, longest)
+        problem = "sequence_lengths sum to {}, but it has {} tokens"
+        self.refuse(sums != lengths, self.at_row, problem, sums, lengths)
         for name in _BY_SEQUENCE:
             if name in self.lengths:
                 differs = self.lengths[name][0] != self.sequence_counts
                 self.refuse(differs, self.at_row, f"{name} doesn't have one value for each sequence")
 
     def _check_masks(self, manifest: Manifest) -> None:
-        masks = self.lengths["masked_lm_positions"][0]
-        self.refuse(
-            masks != self.masks_per_row,
-            self.at_row,
-            lambda row: f"has {masks[row]} masks, not {self.masks_per_row}",
-        )
+        masks, wanted = self.lengths["masked_lm_positions"][0], self.masks_per_row
+        self.refuse(masks != wanted, self.at_row, "has {} masks, not {}", masks, wanted)
         unpaired = "masked_lm_replacements doesn't have the shape of masked_lm_positions"
         self.refuse(self.lengths["masked_lm_replacements"][0] != masks, self.at_row, unpaired)
         self.refuse(self.lengths["masked_lm_replacements"][1] != self.mask_sizes, self.at_mask, unpaired)
@@ -126,14 +116,8 @@ class StoredBatch:
         goes_back[self.mask_bounds] = False
         self.refuse(goes_back, self.at_prediction, "the positions are not in ascending order")
         last = self.positions[self.mask_bounds[1:] - 1]
-        self.refuse(
-            (last >= np.repeat(self.row_lengths, masks)) & (self.mask_sizes > 0),
-            self.at_mask,
-            lambda mask: f"the position {last[mask]} lies past the row's end",
-        )
-
-    def _check_range(self, ids: NDArray[Any], noun: str, place: Callable[[int], str], size: int) -> None:
-        self.refuse(ids >= size, place, lambda i: f"the {noun} {ids[i]} is outside the vocabulary of {size}")
+        is_past = (last >= np.repeat(self.row_lengths, masks)) & (self.mask_sizes > 0)
+        self.refuse(is_past, self.at_mask, "the position {} lies past the row's end", last)
 
 
 def item_of(bounds: Int64s, element: int) -> int:

@@ -128,17 +128,14 @@ def _check_shards(dataset: DatasetReader, kinds: TokenKinds, verdict: Verdict, w
 def _figures(sums: Sums) -> dict[str, Any]:
     counts, predictions = sums.counts, sums.counts["predictions"]
     totals = {name: counts[name] for name in ("rows", "sequences", "tokens", "predictions")}
-    if not predictions:
-        return totals | dict.fromkeys(
-            ("rate", "expected_rate", "masked_share", "replaced_share", "kept_share")
-        )
-    return totals | {
-        "rate": predictions / counts["candidate_tokens"],
-        "expected_rate": sums.expected["predictions"] / counts["candidate_tokens"] or None,
-        "masked_share": counts["masked"] / predictions,
-        "replaced_share": counts["changed"] / predictions,
-        "kept_share": (predictions - counts["masked"] - counts["changed"]) / predictions,
-    }
+    rates = {"rate": predictions, "expected_rate": sums.expected["predictions"]}
+    fates = {"masked": counts["masked"], "replaced": counts["changed"]}
+    fates["kept"] = predictions - sum(fates.values())
+    return (
+        totals
+        | {name: count / counts["candidate_tokens"] if count else None for name, count in rates.items()}
+        | {f"{name}_share": count / predictions if predictions else None for name, count in fates.items()}
+    )
 
 
 def _notes(dataset: DatasetReader) -> list[str]:

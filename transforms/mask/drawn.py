@@ -1,14 +1,4 @@
-"""Masks that the loader draws at training time, with the build's kernels. It needs neither Beam nor tokenizers.
-
-    drawer = MaskDrawer([manifest], json.loads(tokenizer_json))
-    rule = MaskRule.of(manifest.config)  # from schemas/masking.py, which needs no Numba
-    places, seen = drawer.draw(input_ids, sequence_lengths, sequence_counts, keys, [rule] * len(keys))
-    labels.flat[places] = input_ids.flat[places]
-    input_ids.flat[places] = seen
-
-For another rate or other weights, use `rule._replace(masked_lm_prob=0.3, max_predictions_per_seq=None)` or
-`rule._replace(mask_weights=checked_weights(weights))`. With weights of 0, a row may have nothing to predict.
-"""
+"""Masks that the loader draws at training time, with the build's kernels. It needs neither Beam nor tokenizers."""
 
 import dataclasses
 from collections.abc import Sequence

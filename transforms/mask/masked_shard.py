@@ -60,9 +60,8 @@ def tokenizer_weights(config: Config, tokenizer: Tokenizer) -> dict[int, float]:
     """The config's `mask_weights` by id. Raises `UsageError` for a word that isn't one token."""
     if not config.mask_weights:
         return {}
-    return weights_by_id(
-        config.mask_weights, json.loads(tokenizer.definition), tokenizer.vocabulary.special_ids
-    )
+    definition = json.loads(tokenizer.definition)
+    return weights_by_id(config.mask_weights, definition, tokenizer.vocabulary.special_ids)
 
 
 def mask_shard(shard: PackedShard, config: Config, weights: Mapping[int, float]) -> MaskedShard:

@@ -42,9 +42,7 @@ def ids_by_word(
     spelling = _Spelling(definition)
     found = {word: spelling.ids_of(word) for word in weights}
     if missing := [word for word, ids in found.items() if not ids]:
-        named = ", ".join(map(repr, missing[:10])) + (
-            f" and {len(missing) - 10:,} more" * (len(missing) > 10)
-        )
+        named = ", ".join(map(repr, missing[:10])) + f" and {len(missing) - 10:,} more" * (len(missing) > 10)
         raise UsageError(
             f"--mask-weights: {named} {'is' if len(missing) == 1 else 'are each'} not one token of this "
             "tokenizer; leave such words out, or make them tokens with --keep-tokens and --add-missing-tokens"
@@ -82,19 +80,15 @@ class _Spelling:
 
     def ids_of(self, word: str) -> list[int]:
         """The word's token after a space and its token elsewhere, or the token that is spelled so. May be empty."""
-        is_marked = word.startswith(self._space or self._prefix or "\0") or word.endswith(
-            self._suffix or "\0"
-        )
+        prefix, suffix = self._space or self._prefix, self._suffix
+        is_marked = (prefix and word.startswith(prefix)) or (suffix and word.endswith(suffix))
         if word in self._added or (is_marked and word in self._ids):
             return [self._ids[word]]
         text = self._normalized(word)
         if text in self._added:
             return [self._ids[text]]
-        if (
-            self._splits_punctuation
-            and len(text) > 1
-            and any(unicodedata.category(c)[0] == "P" for c in text)
-        ):
+        has_punctuation = any(unicodedata.category(c)[0] == "P" for c in text)
+        if self._splits_punctuation and has_punctuation and len(text) > 1:
             return []  # such as BERT's [unused0], which no text gives
         if self._is_byte_level:
             bare = text.encode(errors="replace").decode("latin-1").translate(BYTE_ALPHABET)
@@ -103,11 +97,8 @@ class _Spelling:
         whole = self._space + bare + self._suffix
         if whole not in self._ids and text[:1].isalpha() and not is_unspaced(text):
             return []  # it is at most a part of other words
-        return [
-            self._ids[form]
-            for form in dict.fromkeys([whole, *[bare] * (not self._suffix)])
-            if form in self._ids
-        ]
+        forms = [whole] if suffix or bare == whole else [whole, bare]
+        return [self._ids[form] for form in forms if form in self._ids]
 
     def _normalized(self, word: str) -> str:
         word = unicodedata.normalize("NFKC", word) if self._folds_forms else word

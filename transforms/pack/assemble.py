@@ -79,17 +79,15 @@ class _Range:
         self._split, self._config, self._frame = plan.split, config, vocabulary.frame
         self._dtype = token_dtype(vocabulary.size)
         # The pieces of a pool outside the shard's own keys get no copies, so they serve only as a random B.
-        is_own = (column(block, "key") >= np.uint64(plan.low)) & (
-            column(block, "key") <= np.uint64(plan.high)
-        )
+        keys = column(block, "key")
+        is_own = (keys >= np.uint64(plan.low)) & (keys <= np.uint64(plan.high))
         block = self._settle_copies(with_copies(block, column(block, "copies") * is_own), tally)
         if makes_pairs(config) and len(block):
             block = _with_reserve(block, decode_block(reserve), plan.split)
             self._sentences = pairs.index_sentences(block)
         self._tokens, self._bounds = ragged_column(block, "tokens", self._dtype)
         self._tokens.flags.writeable = False  # as when it lies in a file: a kernel is compiled for one kind
-        self._keys, self._copies = column(block, "key").copy(), column(block, "copies").copy()
-        self._by_lines = column(block, "by_lines").copy()
+        self._keys, self._copies, self._by_lines = (column(block, n) for n in ("key", "copies", "by_lines"))
         self._document_ids = (column(block, "identity_high") >> ONE).astype(np.int64)
         # Adding a token's index in the block gives its place in its document.
         self._offsets = column(block, "offset") - self._bounds[:-1]
@@ -125,9 +123,8 @@ class _Range:
 
     def _sequences(self, pieces: Int64s, keys: UInt64s, tally: Tally) -> _Sequences:
         if not makes_pairs(self._config):
-            return _Sequences(
-                pieces, keys, self._bounds[pieces, None], np.diff(self._bounds)[pieces, None], None
-            )
+            starts = self._bounds[pieces, None]
+            return _Sequences(pieces, keys, starts, self._bounds[pieces + 1, None] - starts, None)
         room = self._config.max_seq_length - self._frame.size
         drawn = pairs.draw_pairs(self._sentences, pieces, keys, room, self._config)
         tally.counts["dropped.truncated_tokens"] += int(drawn[:, pairs.TRUNCATED].sum())
@@ -141,40 +138,30 @@ class _Range:
         )
 
     def _rows_of(self, sequences: _Sequences, dupe: int) -> Iterator[Rows]:
-        lengths = sequences.lengths.sum(axis=1) + self._frame.size
+        frame = self._frame
+        specials = tuple(np.array(part, self._dtype) for part in (frame.before, frame.between, frame.after))
+        lengths = sequences.lengths.sum(axis=1) + frame.size
         row_length = self._config.max_seq_length
         order, counts = arrange_rows(lengths, sequences.keys, row_length, pack=packs_rows(self._config))
         row_bounds = bounds_of(counts)
         step = _TOKENS_AT_ONCE // row_length
         for row in range(0, len(counts), step):
             chosen = order[row_bounds[row] : row_bounds[min(row + step, len(counts))]]
-            pieces, starts = sequences.pieces[chosen], sequences.starts[chosen]
+            pieces = sequences.pieces[chosen]
+            starts, texts = sequences.starts.take(chosen, axis=0), sequences.lengths.take(chosen, axis=0)
             columns: dict[str, NDArray[Any]] = {
                 "sequence_lengths": lengths[chosen].astype(np.uint16),
                 "document_ids": self._document_ids[pieces],
                 "document_offsets": (self._offsets[pieces] + starts[:, 0]).astype(np.uint32),
             }
             if sequences.labels is not None:
-                between = self._frame.type_0_between
-                first = (
-                    lengths[chosen]
-                    if between is None
-                    else len(self._frame.before) + sequences.lengths[chosen, 0] + between
-                )
+                between = frame.type_0_between
+                first = lengths[chosen] if between is None else len(frame.before) + texts[:, 0] + between
                 columns["first_lengths"] = first.astype(np.uint16)
                 columns["next_sentence_labels"] = sequences.labels[chosen].astype(np.uint8)
-            yield Rows(
-                self._gather(starts, sequences.lengths[chosen]), counts[row : row + step], columns, dupe
-            )
-
-    def _gather(self, text_starts: Int64s, text_lengths: Int64s) -> NDArray[Any]:
-        frame = self._frame
-        ids = np.empty(text_lengths.sum() + len(text_starts) * frame.size, self._dtype)
-        before, between, after = (
-            np.array(part, self._dtype) for part in (frame.before, frame.between, frame.after)
-        )
-        _frame_texts(self._tokens, text_starts.copy(), text_lengths.copy(), before, between, after, ids)
-        return ids
+            ids = np.empty(lengths[chosen].sum(), self._dtype)
+            _frame_texts(self._tokens, starts, texts, specials, ids)
+            yield Rows(ids, counts[row : row + step], columns, dupe)
 
 
 def _with_reserve(block: pa.RecordBatch, reserve: pa.RecordBatch, split: str) -> pa.RecordBatch:
@@ -188,15 +175,9 @@ def _with_reserve(block: pa.RecordBatch, reserve: pa.RecordBatch, split: str) ->
 
 @lean_kernel
 def _frame_texts(
-    tokens: Tokens,
-    starts: Int64s,
-    lengths: Int64s,
-    before: Tokens,
-    between: Tokens,
-    after: Tokens,
-    ids: Tokens,
+    tokens: Tokens, starts: Int64s, lengths: Int64s, specials: tuple[Tokens, ...], ids: Tokens
 ) -> None:
-    filled = 0
+    (before, between, after), filled = specials, 0
     for sequence in range(len(starts)):
         for text in range(starts.shape[1]):
             start = starts[sequence, text]

@@ -42,16 +42,12 @@ def draw_pairs(sentences: Sentences, pieces: Int64s, keys: UInt64s, room: int, c
         raise ValueError("a random B needs a second document")
     most = (sentences.piece_bounds[pieces + 1] - sentences.piece_bounds[pieces]).sum()
     pairs, is_sop = np.empty((most, 7), np.int64), config.objective == "sop"
-    return pairs[: _draw_pairs(*sentences, pieces, keys, room, config.short_seq_prob, is_sop, pairs)]
+    return pairs[: _draw_pairs(sentences, pieces, keys, room, config.short_seq_prob, is_sop, pairs)]
 
 
 @lean_kernel
 def _draw_pairs(
-    token_bounds: Int64s,
-    piece_bounds: Int64s,
-    document_of: Int64s,
-    by_document: Int64s,
-    document_bounds: Int64s,
+    sentences: Sentences,
     pieces: Int64s,
     keys: UInt64s,
     room: int,
@@ -59,6 +55,7 @@ def _draw_pairs(
     is_sop: bool,
     pairs: Int64s,
 ) -> int:
+    token_bounds, piece_bounds, document_of, by_document, document_bounds = sentences
     made = 0
     for copy in range(len(pieces)):
         piece = pieces[copy]
@@ -78,10 +75,9 @@ def _draw_pairs(
                 other += other >= document_of[piece]
                 choices = document_bounds[other + 1] - document_bounds[other]
                 donor = by_document[document_bounds[other] + below(draw(key, 3), choices)]
-                b_first = piece_bounds[donor] + below(
-                    draw(key, 4), piece_bounds[donor + 1] - piece_bounds[donor]
-                )
-                b_end = _gather(token_bounds, b_first, piece_bounds[donor + 1], target - a_length)
+                donor_first, donor_end = piece_bounds[donor], piece_bounds[donor + 1]
+                b_first = donor_first + below(draw(key, 4), donor_end - donor_first)
+                b_end = _gather(token_bounds, b_first, donor_end, target - a_length)
                 first = a_end
             else:
                 b_first, b_end = a_end, gathered

@@ -116,11 +116,8 @@ def _commit(
 
 def finish_interrupted_commit(destination: Destination) -> Manifest | None:
     """The dataset, if this very job wrote its manifest and was stopped before it had cleaned up."""
-    manifest = destination.current_manifest()
-    if manifest is None or destination.load("committed") != [
-        destination.job,
-        name_for(encode_manifest(manifest)),
-    ]:
+    manifest, committed = destination.current_manifest(), destination.load("committed")
+    if manifest is None or committed != [destination.job, name_for(encode_manifest(manifest))]:
         return None
     clean_up(destination, manifest)
     return manifest

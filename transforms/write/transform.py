@@ -70,11 +70,7 @@ def _write(shard: MaskedShard, destination: Destination, config: Config, monitor
 
 
 def _commit(
-    written: list[Written],
-    destination: Destination,
-    tokenizer: Parcel,
-    config: Config,
-    monitor: Monitor,
+    written: list[Written], destination: Destination, tokenizer: Parcel, config: Config, monitor: Monitor
 ) -> Manifest:
     with monitor.writing():
         return commit(destination, tokenizer.open(), config, written)
