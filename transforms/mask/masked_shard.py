@@ -16,11 +16,11 @@ from maskmill.schemas.tally import Tally
 from maskmill.transforms.mask.masker import Masker, Masks
 from maskmill.transforms.mask.text import RowTokens
 from maskmill.transforms.mask.weights import weights_by_id
-from maskmill.transforms.numeric.arrays import Int64s, UInt64s
+from maskmill.transforms.numeric.arrays import Int64s, UInt64s, bounds_of
 from maskmill.transforms.numeric.compiled import lean_kernel
 from maskmill.transforms.numeric.draws import draw, purpose_key
 from maskmill.transforms.pack.packed_shard import PackedShard
-from maskmill.transforms.pack.rows import Rows, join_rows, list_array, offsets_of
+from maskmill.transforms.pack.rows import Rows, join_rows, list_array
 from maskmill.transforms.runtime.options import after_step
 from maskmill.transforms.shuffle.shuffled_shard import ShardInfo
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, check_words
@@ -86,11 +86,11 @@ def masked_batches(
             sequences = len(rows.sequences["sequence_lengths"])
             positions, replacements, sizes, drawn = _mask(masker, rows, part_key, done, masks)
             done += sequences
-            offsets = offsets_of(sizes), np.arange(len(rows) + 1, dtype=np.int32) * np.int32(masks)
+            bounds = bounds_of(sizes), np.arange(len(rows) + 1) * masks
             columns = rows.to_arrow(
                 schema,
-                masked_lm_positions=list_array(positions, *offsets),
-                masked_lm_replacements=list_array(replacements, *offsets),
+                masked_lm_positions=list_array(positions, *bounds),
+                masked_lm_replacements=list_array(replacements, *bounds),
             )
             counts = {"rows": len(rows), "sequences": sequences, "tokens": len(rows.input_ids)}
             masked, changed, over_cap = drawn.tolist()

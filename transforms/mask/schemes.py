@@ -93,8 +93,8 @@ def _take_tokens(text: TextTokens, turns: Turns, turn: int) -> None:
         flags[token] = 1
     for group in range((tokens + 63) >> 6):
         chosen[group] = bytes_between(flags, group * 64, np.uint8(1), np.uint8(1))
-    for token in range(tokens):
-        flags[token] = 0
+    for i in range(tokens):
+        flags[i] = 0
 
 
 @helper

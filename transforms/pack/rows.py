@@ -13,7 +13,7 @@ from maskmill.schemas.errors import DataError
 from maskmill.schemas.manifest import Shard
 from maskmill.schemas.shards import batch_checksum, decode_index, shard_schema
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.numeric.arrays import Int32s, Int64s, Tokens, sum_within
+from maskmill.transforms.numeric.arrays import Int64s, Tokens, bounds_of, sum_within
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,9 +42,10 @@ class Rows:
         )
 
     def to_arrow(self, schema: pa.Schema, **columns: pa.Array) -> pa.RecordBatch:
-        by_row = offsets_of(self.sequence_counts)
-        token_offsets = offsets_of(self.sequences["sequence_lengths"]).take(by_row)
-        columns["input_ids"] = list_array(self.input_ids, token_offsets)
+        by_row = bounds_of(self.sequence_counts)
+        columns["input_ids"] = list_array(
+            self.input_ids, bounds_of(self.sequences["sequence_lengths"])[by_row]
+        )
         columns["dupe"] = pa.array(np.full(len(self), self.dupe, np.uint16))
         columns |= {name: list_array(values, by_row) for name, values in self.sequences.items()}
         return pa.RecordBatch.from_arrays([columns[name] for name in schema.names], schema=schema)
@@ -87,15 +88,9 @@ def read_rows(folder: str, shard: Shard, vocab_size: int, _tally: Tally) -> Iter
         ) from None
 
 
-def offsets_of(lengths: NDArray[Any]) -> Int32s:
-    offsets = np.zeros(len(lengths) + 1, np.int32)
-    np.add.accumulate(lengths, dtype=np.int32, out=offsets[1:])
-    return offsets
-
-
-def list_array(values: NDArray[Any], *offsets: Int32s) -> pa.Array:
-    """`offsets` are those of the innermost lists first."""
+def list_array(values: NDArray[Any], *bounds: Int64s) -> pa.Array:
+    """`bounds` are those of the innermost lists first."""
     array = pa.array(values)
-    for level in offsets:
-        array = pa.ListArray.from_arrays(pa.array(level), array)
+    for level in bounds:
+        array = pa.ListArray.from_arrays(pa.array(level.astype(np.int32)), array)
     return array
