@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import Dataset
 
-from maskmill.loader.mixture.phases import PhaseOrder, phase_orders
+from maskmill.loader.mixture.phases import phase_orders
 from maskmill.loader.mixture.shuffle_guard import ShuffleGuard, check_rises_evenly
 from maskmill.loader.mixture.sources import open_mixture
 from maskmill.loader.order.shuffling import key_of, record_batches
@@ -157,9 +157,10 @@ class MixtureDataset(Dataset[Example]):
         return self._edges[-1]
 
     def __getitem__(self, index: int) -> Example:
+        index = _within(index, len(self))
         if self._changes_items and self._guard:  # else it is a look at any row, or a wrapper's for `Collator`
-            self._guard.see(_within(index, len(self)))
-        return self._examples_at([_within(index, len(self))])[0]
+            self._guard.see(index)
+        return self._examples_at([index])[0]
 
     def __getitems__(self, indexes: Sequence[int]) -> list[Example]:
         """`DataLoader` asks for a batch at once."""
@@ -176,25 +177,22 @@ class MixtureDataset(Dataset[Example]):
         return type(self).__getitem__ is not MixtureDataset.__getitem__
 
     def _examples_at(self, indexes: Sequence[int]) -> list[Example]:
-        examples = []
-        for phase, own in itertools.groupby(
-            indexes, lambda index: bisect.bisect_right(self._edges, index) - 1
-        ):
-            examples += self._examples(self._orders[phase], np.array(list(own)) - self._edges[phase])
-        return examples
+        by_phase = itertools.groupby(indexes, lambda index: bisect.bisect_right(self._edges, index) - 1)
+        return [example for phase, own in by_phase for example in self._examples(phase, list(own))]
 
-    def _examples(self, order: PhaseOrder, numbers: Integers) -> list[Example]:
+    def _examples(self, phase: int, indexes: list[int]) -> list[Example]:
+        order, numbers = self._orders[phase], np.array(indexes) - self._edges[phase]
         origins, examples = dict[int, Origin](), []
         changes: _Changes = {}
-        mask_key, rate = key_of("mixture masks", self._seed, order.plan.number), order.plan.masked_lm_prob
-        phase = order.plan.number if self._guard else None
+        mask_key, rate = key_of("mixture masks", self._seed, phase), order.plan.masked_lm_prob
+        guarded = phase if self._guard else None
         for number, source, lane, depth in order.locate(numbers)[0].T.tolist():
             stretch = order.stretch_at(lane, depth)
             assert stretch is not None
             split, shuffled = stretch.split, stretch.shuffled
             if source not in origins:
                 stored = split.folder, split.manifest.config, "train"
-                origins[source] = Origin(self._tokens, *stored, order.width, mask_key, source, rate, phase)
+                origins[source] = Origin(self._tokens, *stored, order.width, mask_key, source, rate, guarded)
             views = self._open.get(split, *shuffled.batch_at(stretch.place), changes)
             row, mask = shuffled.rows_at(stretch.place)[stretch.start], split.dupe_and_mask(shuffled.epoch)[1]
             examples.append(views.example(row, mask, origins[source], number))

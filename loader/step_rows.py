@@ -46,15 +46,14 @@ def step_rows(
         seed, epoch, consumed = (seed, 0, 0) if state is None else position_in(state, split)
         epoch, first = _epoch_and_first(split, epoch, consumed, step, batch_size)
         schedule = Epoch(split, seed=seed, epoch=epoch)
-        return _read(
-            schedule, schedule.step(first, batch_size=batch_size, rank=0, world_size=1), [None], None
-        )
+        found = schedule.step(first, batch_size=batch_size, rank=0, world_size=1)
+        return _read(schedule, found, [None], None)
     sources, phases = open_mixture(path)
     seed, phase, consumed = (seed, 0, 0) if state is None else position_in_mixture(state, phases)
     steps_before = 0
     for order in phase_orders(phases, seed, phase):
         first = consumed + (step - steps_before) * batch_size
-        if found := next(order.steps(first, lambda _: batch_size, 0, 1), None):
+        for found in order.steps(first, lambda _: batch_size, 0, 1):
             return _read(order, found, [source.name for source in sources], order.plan.number)
         steps_before, consumed = steps_before + (order.plan.rows - consumed) // batch_size, 0
     raise UsageError(
@@ -83,19 +82,11 @@ def _read(schedule: Schedule, step: Step, names: list[Any], phase: int | None) -
 
     def row_of(stretch: Stretch | None) -> StepRow:
         assert stretch is not None
-        batch = read(stretch.split, *stretch.shuffled.batch_at(stretch.place)).batch
-        (columns,) = batch.slice(stretch.shuffled.rows_at(stretch.place)[stretch.start], 1).to_pylist()
-        return StepRow(
-            names[stretch.source],
-            stretch.split.folder,
-            stretch.split.manifest,
-            stretch.shuffled.epoch,
-            phase,
-            columns,
-        )
+        split, shuffled = stretch.split, stretch.shuffled
+        batch = read(split, *shuffled.batch_at(stretch.place)).batch
+        (columns,) = batch.slice(shuffled.rows_at(stretch.place)[stretch.start], 1).to_pylist()
+        return StepRow(names[stretch.source], split.folder, split.manifest, shuffled.epoch, phase, columns)
 
     examples = list(zip(step.lanes.tolist(), step.depths.tolist(), strict=True))
-    rows = {
-        example: row_of(schedule.stretch_at(*example)) for example in sorted(examples)
-    }  # a lane at a time
-    return [rows[example] for example in examples]
+    rows = {at: row_of(schedule.stretch_at(*at)) for at in sorted(examples)}  # a lane at a time
+    return [rows[at] for at in examples]

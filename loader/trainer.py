@@ -54,7 +54,7 @@ def trainer_inputs(
 
     Args:
         path: A dataset's folder, a mixture or its TOML file.
-        passes: Over a dataset. By default `args.num_train_epochs`, or more if `args.max_steps` needs them.
+        passes: Over a dataset. By default `args.num_train_epochs`, or as many as `args.max_steps` needs.
         seed: Of the order and of drawn masks. By default `args.data_seed`, or else `args.seed`.
         options: `Collator`'s keywords.
 
@@ -109,7 +109,8 @@ def trainer_inputs(
         for name, folder, manifest in zip(mixture.sources, folders, manifests, strict=True)
         if any(shard.rows for shard in shards_of(manifest, "validation"))
     }
-    _change(args, given, settings | {"num_train_epochs": float("1")})  # a new object, for `_as_given`
+    # A new object, so that `_as_given` can tell it from a 1 that the user sets later.
+    _change(args, given, settings | {"num_train_epochs": float("1")})
     inputs = {
         "train_dataset": train,
         "data_collator": collator,

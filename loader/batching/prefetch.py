@@ -55,10 +55,7 @@ class Prefetcher:
         """Each step with its batch. `build` gets a few steps, and their rows' columns and bounds."""
 
         def work(group: list[Step]) -> list[_Batch]:
-            lanes, depths = (
-                np.concatenate([s.lanes for s in group]),
-                np.concatenate([s.depths for s in group]),
-            )
+            lanes, depths = np.concatenate([(step.lanes, step.depths) for step in group], axis=1)
             return build(group, *self._gather(lanes, depths))
 
         def start_more() -> None:
@@ -123,12 +120,8 @@ class Prefetcher:
         self._lanes[lane] = (start - depth) * BOUNDS_BYTES, *opened.result(), kept
 
     def _open(self, stretch: Stretch) -> _Opened:
-        key = (
-            stretch.source,
-            stretch.shuffled.epoch,
-            stretch.place,
-            stretch.start if self._rows_a_lane else None,
-        )
+        start = stretch.start if self._rows_a_lane else None
+        key = stretch.source, stretch.shuffled.epoch, stretch.place, start
         opened = self._opened.get(key)
         if opened is None:
             opened = self._opened[key] = self._reads.submit(self._read, stretch)
@@ -136,11 +129,8 @@ class Prefetcher:
 
     def _read(self, stretch: Stretch) -> tuple[Columns, bytes]:
         views = stretch.split.read(*stretch.shuffled.batch_at(stretch.place), stop=self._stop)
-        mask = (
-            None
-            if stretch.source in self._drawn_sources
-            else stretch.split.dupe_and_mask(stretch.shuffled.epoch)[1]
-        )
+        is_drawn = stretch.source in self._drawn_sources
+        mask = None if is_drawn else stretch.split.dupe_and_mask(stretch.shuffled.epoch)[1]
         columns, bounds = views.columns, views.bounds(stretch.shuffled.rows_at(stretch.place), mask)
         if self._rows_a_lane:
             columns, bounds = copy_rows(columns, bounds[stretch.start : stretch.start + stretch.rows])

@@ -41,7 +41,7 @@ def check_model(model: Any, path: Mixture | str | os.PathLike[str]) -> dict[str,
     """
     keywords = keywords_for(model)
     manifests = manifests_of(path)[1]
-    probe(model, manifests, form_for(manifests, **keywords, attention=None, predicted_positions=False))
+    probe(model, manifests, form_for(manifests, **keywords))
     return keywords
 
 

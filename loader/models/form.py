@@ -17,7 +17,7 @@ Batch = dict[str, Any]
 _ID_KEYS = ("document_ids", "source_ids")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class Form:
     model: ModelInputs | None
     mask_kind: str | None
@@ -76,9 +76,9 @@ def form_for(
     manifests: Sequence[Manifest],
     *,
     model_config: Any,
-    attention: str | None,
     dtype: Any,
-    predicted_positions: bool,
+    attention: str | None = None,
+    predicted_positions: bool = False,
     framework: str = "torch",
     may_lack_labels: bool = False,
 ) -> Form:
@@ -101,13 +101,7 @@ def form_for(
         raise UsageError("flex attention is torch's own; give another attention=, or framework='torch'")
     else:
         make, dtype = Form, _floating_dtype(dtype)
-    return make(
-        model=model,
-        mask_kind=kind,
-        dtype=dtype,
-        predicted_positions=predicted_positions,
-        may_lack_labels=may_lack_labels,
-    )
+    return make(model, kind, dtype, predicted_positions, may_lack_labels)
 
 
 def _floating_dtype(dtype: Any) -> np.dtype[Any]:

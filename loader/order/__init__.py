@@ -1,1 +1,1 @@
-"""Which rows each rank gets in each step of an epoch, and the state that holds a position."""
+"""Which rows each rank gets in each step of an epoch."""

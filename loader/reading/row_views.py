@@ -42,10 +42,8 @@ class RowViews:
         def parts(column: str, dtype: DTypeLike) -> list[Array]:
             """The offsets of each level of lists, then the values. Between them lie unused null bitmaps."""
             *offsets, values = batch.column(column).buffers()[1::2]
-            return [
-                *(np.frombuffer(ends or b"", np.int32) for ends in offsets),
-                np.frombuffer(values or b"", dtype),
-            ]
+            edges = [np.frombuffer(ends or b"", np.int32) for ends in offsets]
+            return [*edges, np.frombuffer(values or b"", dtype)]
 
         self.batch = batch
         self._token_edges, tokens = parts("input_ids", token)

@@ -1,17 +1,16 @@
 import itertools
 import json
-import os
-import subprocess
-import sys
 import time
 
 import numpy as np
 import pytest
+import torch.distributed as dist
 
 from maskmill.loader import Loader, MixtureLoader
 from maskmill.loader.reading.split import StoredSplit
 from maskmill.schemas import DataError, Mixture, Phase, UsageError
 from support import ROOT
+from support.ranks import on_ranks
 from support.synthetic import bag, rows_of, write_dataset
 
 
@@ -177,46 +176,28 @@ def test_damage_to_any_part_of_a_state_is_a_data_error(mlm, sources):
     assert loader.state_dict() == state
 
 
-RANK = """
-import itertools, json, sys
-import torch.distributed as dist
-from maskmill.loader import Loader
-
-path, folder, rank = sys.argv[1], sys.argv[2], int(sys.argv[3])
-dist.init_process_group("gloo", init_method=f"file://{folder}/group", rank=rank, world_size=2)
-log = []
-for state in json.loads(sys.argv[4]):
-    loader, steps = Loader(path, batch_size=16, seed=2), []
-    loader.load_state_dict(state)
-    for batch in itertools.islice((batch for _ in range(4) for batch in loader), 14):
-        shares = [None, None]
-        dist.all_gather_object(shares, batch["input_ids"].tolist())
-        steps.append({"rows": sorted(shares[0] + shares[1]), "state": loader.state_dict()})
-    log.append(steps)
-dist.destroy_process_group()
-print(json.dumps(log))
-"""
-
-
-def test_a_gloo_run_on_two_processes_resumes_on_one_with_twice_the_batch(mlm, tmp_path):
+def test_a_gloo_run_on_two_processes_resumes_on_one_with_twice_the_batch(mlm):
     def on_one(state, steps):
         loader = Loader(mlm.path, batch_size=32)
         loader.load_state_dict(state)
         batches = itertools.islice((batch for _ in range(4) for batch in loader), steps)
         return [sorted(batch["input_ids"].tolist()) for batch in batches], loader.state_dict()
 
+    def on_two(states):
+        dist.init_process_group("gloo")
+        log = []
+        for state in states:
+            loader, steps = Loader(mlm.path, batch_size=16, seed=2), []
+            loader.load_state_dict(state)
+            for batch in itertools.islice((batch for _ in range(4) for batch in loader), 14):
+                shares = [None, None]
+                dist.all_gather_object(shares, batch["input_ids"].tolist())
+                steps.append({"rows": sorted(shares[0] + shares[1]), "state": loader.state_dict()})
+            log.append(steps)
+        return log
+
     start = Loader(mlm.path, seed=2).state_dict()
-    command, states = (
-        [sys.executable, "-c", RANK, mlm.path, tmp_path],
-        json.dumps([start, on_one(start, 4)[1]]),
-    )
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    ranks = [subprocess.Popen([*command, r, states], stdout=subprocess.PIPE, env=environment) for r in "01"]
-    try:
-        logs = [json.loads(rank.communicate(timeout=300)[0].splitlines()[-1]) for rank in ranks]
-    finally:
-        for rank in ranks:
-            rank.kill()
+    logs = on_ranks(2, on_two, [start, on_one(start, 4)[1]])
     assert logs[0] == logs[1]
     unbroken, back_on_two = logs[0]
     rows = [step["rows"] for step in unbroken]
