@@ -37,7 +37,7 @@ class BatchBuilder:
         self._has_source_ids, self._framework = options.ids and is_mixture, framework
         self._exclude: Any = options.exclude
         self._weights: Any = options.mask_weights
-        weights = [self._weights or {}, *(manifest.config.mask_weights or {} for manifest in manifests)]
+        weights: list[Any] = [self._weights or {}, *(m.config.mask_weights or {} for m in manifests)]
         self._may_lack_labels = self._exclude is not None or any(0 in each.values() for each in weights)
         # `Collator` asks for the form with every batch, so that looks at one manifest of each kind.
         self._kinds = list({(packs_rows(m.config), m.config.max_seq_length): m for m in manifests}.values())

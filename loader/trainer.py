@@ -81,7 +81,7 @@ def trainer_inputs(
                 "num_train_epochs is ignored, as a mixture's phases give the run's length", stacklevel=2
             )
     else:
-        split = StoredSplit(path, split="train", **cache)
+        split = StoredSplit(folders[0], split="train", **cache)
         rows = _rows_of_run(split, passes, given, update_rows)
         if rows > split.examples_before(split.dupes) and not builder.rule_for(
             manifests[0].config, "train", None
@@ -91,7 +91,7 @@ def trainer_inputs(
             )
             warnings.warn(message, stacklevel=2)
         tokens = round(rows * split.tokens_a_row)
-        mixture = Mixture(sources={"dataset": path}, phases=[Phase(tokens=tokens)])
+        mixture = Mixture(sources={"dataset": folders[0]}, phases=[Phase(tokens=tokens)])
         for event in ("eval", "save", "logging"):  # to Trainer, all the passes are one epoch
             if getattr(given, f"{event}_strategy") == "epoch":
                 settings[f"{event}_strategy"] = type(getattr(given, f"{event}_strategy"))("steps")
