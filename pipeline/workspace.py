@@ -86,14 +86,23 @@ def _private_folder(parent: str, destination: Destination) -> Iterator[str]:
 
 def finished_tasks(destination: Destination, folder: str, names: Iterable[str]) -> dict[str, Spill]:
     """The tasks of an earlier run that are still of use, by name. All other runs in the folder are deleted."""
-    recorded = {os.path.basename(entry.location) for entry in storage.list_files(destination.work("tasks"))}
-    spills = {name: destination.load(f"tasks/{name}", Spill) for name in recorded.intersection(names)}
-    kept = {name: spill for name, spill in spills.items() if spill and spill.is_intact_in(folder)}
+    usable = set(names)
+    kept = {
+        name: spill
+        for name, spill in _recorded_tasks(destination)
+        if name in usable and spill.is_intact_in(folder)
+    }
     wanted = {path for spill in kept.values() for path in spill.runs}
     for name in os.listdir(folder):
         if (path := os.path.join(folder, name)) not in wanted:
             (shutil.rmtree if os.path.isdir(path) else os.remove)(path)
     return kept
+
+
+def _recorded_tasks(destination: Destination) -> Iterator[tuple[str, Spill]]:
+    for name in (os.path.basename(entry.location) for entry in storage.list_files(destination.work("tasks"))):
+        if spill := destination.load(f"tasks/{name}", Spill):
+            yield name, spill
 
 
 def _begin(destination: Destination) -> None:
@@ -109,7 +118,7 @@ def _begin(destination: Destination) -> None:
 
 
 def _leave_no_trace_without_work(destination: Destination, is_new: bool) -> None:
-    if not any(storage.list_files(destination.work(name)) for name in ("runs", "tasks", "claims")):
+    if not destination.claimed() and not any(spill.runs for _, spill in _recorded_tasks(destination)):
         storage.delete_folder(destination.work())
         if is_new:
             os.rmdir(destination.folder)
