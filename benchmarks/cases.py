@@ -17,6 +17,7 @@ class Case:
     old_tokenizers: bool = False
     form: str = "json lines"  # or "multilingual", "sentences", or one file: "", ".gz", ".zst"
     scale: float = 0.25  # times --megabytes
+    values: int = 0  # if any, the records have a field "source" with so many
     tiny_documents: int = 0  # instead of that; `form` is then "files", "tar" or "lines"
     megabytes: float | None = None  # instead of that
     verify_workers: int = 0  # times `verify` of the dataset, and not its build
@@ -79,6 +80,14 @@ def tables() -> dict[str, list[Row]]:
         "tiny-files": [
             Row("100,000 lines of JSON", tiny["lines"]),
             Row("100,000 files", tiny["files"], tiny["lines"], (100_000, "file")),
+        ],
+        "sources": [
+            Row("one dataset", plain := Case(values=17, scale=1)),
+            *(
+                Row(f"{n:,} sources", Case(options=("--sources-by=source",), values=n, scale=1), plain)
+                for n in (17, 2000)
+            ),
+            Row("2,000 sources, a quarter of the text", Case(options=("--sources-by=source",), values=2000)),
         ],
         "pairs": [Row("`--preset bert`, a sentence a line", PAIRS)],
         "first-build": [

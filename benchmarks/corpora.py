@@ -2,6 +2,7 @@
 
 import functools
 import io
+import itertools
 import json
 import random
 import shutil
@@ -44,6 +45,22 @@ class Corpora:
                     file.write(json.dumps({"text": text}, ensure_ascii=False) + "\n")
 
         return self._written(f"{megabytes:g}-mb", write)
+
+    def with_sources(self, megabytes: float, count: int) -> Path:
+        """The same with a field "source". Values are mixed, and their sizes fall as languages' do (Zipf's law)."""
+
+        def write(folder: Path) -> None:
+            weights, draw = (
+                list(itertools.accumulate(1 / rank for rank in range(1, count + 1))),
+                random.Random(0),
+            )
+            for part in sorted(self.json_lines(megabytes).iterdir()):
+                with open(part, "rb") as lines, open(folder / part.name, "wb") as file:
+                    for line in lines:
+                        (value,) = draw.choices(range(count), cum_weights=weights)
+                        file.write(b'{"source": "s%d", %b' % (value, line[1:]))
+
+        return self._written(f"{megabytes:g}-mb-{count}-sources", write)
 
     def one_file(self, megabytes: float, suffix: str) -> Path:
         """The same as one file, which is compressed if `suffix` is .gz or .zst."""

@@ -99,6 +99,8 @@ class Bench:
         megabytes = case.megabytes or case.scale * self._arguments.megabytes
         if case.tiny_documents:
             return self.corpora.tiny_files(case.tiny_documents, case.form)
+        if case.values:
+            return self.corpora.with_sources(megabytes, case.values)
         if case.form in ("json lines", "multilingual"):
             return (self._multilingual if case.form == "multilingual" else self.corpora).json_lines(megabytes)
         if case.form == "sentences":

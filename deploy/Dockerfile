@@ -1,10 +1,10 @@
 # A worker for Dataflow or Flink with maskmill's dependencies installed. From the repository's root:
 #
-#   docker build --platform linux/amd64 -f deploy/Dockerfile --build-arg PYTHON=3.11 --build-arg BEAM=2.78.0 -t IMAGE .
+#   docker build --platform linux/amd64 -f deploy/Dockerfile --build-arg PYTHON=3.11 --build-arg BEAM=2.79.0 -t IMAGE .
 #
 # Both versions must match the environment that submits the job. Dataflow's default workers need amd64.
 ARG PYTHON=3.11
-ARG BEAM=2.78.0
+ARG BEAM=2.79.0
 FROM apache/beam_python${PYTHON}_sdk:${BEAM}
 ARG BEAM
 

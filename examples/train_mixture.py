@@ -1,9 +1,11 @@
 """Trains a tiny ModernBERT through a mixture's phases, and resumes on any number of ranks.
 
-Build a dataset for each source of mmbert_recipe.toml, all with one tokenizer (en-long with length 256):
+mmbert_recipe.toml needs two builds of a table with the columns `text` and `source`. Its phases name sources
+such as de-books; put your own there.
 
-    maskmill build de.jsonl --output examples/shards/de --tokenizer bert-base-multilingual-cased \\
-        --max-seq-length 128 --dupe-factor 0 --validation-fraction 0.1
+    options="--sources-by source --tokenizer bert-base-multilingual-cased --dupe-factor 0 --validation-fraction 0.1"
+    maskmill build table.parquet $options --max-seq-length 128 --output examples/shards/short
+    maskmill build table.parquet $options --max-seq-length 256 --output examples/shards/long
     torchrun --standalone --nproc-per-node 2 examples/train_mixture.py examples/mmbert_recipe.toml \\
         --checkpoint run.pt --stop-after 40
 
@@ -21,7 +23,6 @@ from torch.nn.parallel import DistributedDataParallel
 from transformers import ModernBertConfig, ModernBertForMaskedLM
 
 from maskmill.loader import Loader, MixtureLoader
-from maskmill.schemas import read_manifest, read_mixture
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("recipe")
@@ -39,8 +40,7 @@ dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
 rank, ranks = dist.get_rank(), dist.get_world_size()
 
 torch.manual_seed(0)
-mixture = read_mixture(options.recipe)
-manifest = read_manifest(next(iter(mixture.sources.values())))
+manifest = next(iter(MixtureLoader(options.recipe, batch_size=1).manifests.values()))
 special = manifest.special_ids
 config = ModernBertConfig(
     vocab_size=manifest.vocab_size,
@@ -58,7 +58,7 @@ config = ModernBertConfig(
 model = ModernBertForMaskedLM(config).to(device)
 optimizer = torch.optim.AdamW(model.parameters(), lr=5e-3)
 for_model = {"device": device, "model_config": config}
-loader = MixtureLoader(mixture, batch_tokens=options.batch_tokens // ranks, ids=True, **for_model)
+loader = MixtureLoader(options.recipe, batch_tokens=options.batch_tokens // ranks, ids=True, **for_model)
 parts, done = {"model": model, "optimizer": optimizer, "loader": loader}, 0
 if options.checkpoint.exists():
     saved = torch.load(options.checkpoint, map_location="cpu")
@@ -93,10 +93,10 @@ if rank == 0:
     unfinished.replace(options.checkpoint)
 
     model.eval()
-    for name, path in mixture.sources.items():
+    for name, path in loader.validation_folders().items():
         validation = Loader(path, split="validation", batch_size=8, world_size=1, **for_model)
         with torch.no_grad():
             batches = itertools.islice(validation, options.validation_batches)
             loss_sum, count = sum(loss_sum_and_count(model, batch) for batch in batches)
-        print(f"validation  {name:8}  loss {loss_sum / count:.3f}")
+        print(f"validation  {name:16}  loss {loss_sum / count:.3f}")
 dist.destroy_process_group()

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import Dataset
 
+from maskmill.loader.mixture.leaks import leak_warnings
 from maskmill.loader.mixture.phases import phase_orders
 from maskmill.loader.mixture.shuffle_guard import ShuffleGuard, check_rises_evenly
 from maskmill.loader.mixture.sources import open_mixture
@@ -149,6 +150,8 @@ class MixtureDataset(Dataset[Example]):
             raise UsageError(
                 f"no phase has {batch_size} rows; lower batch_size, or give the phases more tokens"
             )
+        for warning in leak_warnings(sources, phases):
+            warnings.warn(warning, stacklevel=2)
         self._tokens = Origin.tokens_of(sources[0].split.folder, sources[0].split.manifest)
         self._guard = ShuffleGuard() if len(phases) > 1 else None
         self._open = _OpenBatches(1024, check=True)  # one for each lane

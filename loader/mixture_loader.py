@@ -7,12 +7,13 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from maskmill.loader.mixture.leaks import leak_warnings
 from maskmill.loader.mixture.phases import phase_orders
-from maskmill.loader.mixture.sources import PlannedPhase, open_mixture
+from maskmill.loader.mixture.sources import PlannedPhase, open_mixture, validation_folders
 from maskmill.loader.models.form import Batch
 from maskmill.loader.order.schedule import Step
 from maskmill.loader.order.shuffling import key_of
-from maskmill.loader.state import mixture_state, position_in_mixture
+from maskmill.loader.state import changed_groups, groups_state, mixture_state, position_in_mixture
 from maskmill.loader.stream import Stream
 from maskmill.schemas.arguments import whole_number
 from maskmill.schemas.errors import UsageError
@@ -46,6 +47,7 @@ class MixtureLoader(Stream):
         self._size_name = "batch_size" if self.batch_tokens is None else "batch_tokens"
         self._size = getattr(self, self._size_name)
         self._sources, self._phases = open_mixture(self.mixture, self.cache_dir, self.cache_bytes)
+        self._groups = groups_state(self._sources)
         self._open([source.split for source in self._sources], [plan.masked_lm_prob for plan in self._phases])
         too_short = [plan for plan in self._phases if plan.rows < self._step_rows(plan, 0)]
         for plan in too_short:
@@ -55,7 +57,13 @@ class MixtureLoader(Stream):
             if len(too_short) == len(self._phases):
                 raise UsageError(f"{fault}; lower {self._size_name}, or give the phase more tokens")
             warnings.warn(f"{fault}, so it is skipped", stacklevel=3)
+        for warning in leak_warnings(self._sources, self._phases):
+            warnings.warn(warning, stacklevel=3)
         self._phase = self._consumed = 0
+
+    def validation_folders(self) -> dict[str, str]:
+        """Each source's folder, for `Loader(folder, split="validation")`. A warning names those without such rows."""
+        return validation_folders(self._sources)
 
     @property
     def manifests(self) -> dict[str, Manifest]:
@@ -85,11 +93,13 @@ class MixtureLoader(Stream):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch handed out, as JSON values. All ranks give the same."""
-        return mixture_state(self._phases, self.seed, self._phase, self._consumed)
+        return mixture_state(self._phases, self.seed, self._phase, self._consumed) | self._groups
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Takes the seed and position of a state that was saved for any mixture with the same past."""
         self.seed, self._phase, self._consumed = position_in_mixture(state, self._phases)
+        for change in changed_groups(state, self._groups):
+            warnings.warn(f"{change}, which changes later phases", stacklevel=2)
         self._end_loop()
 
     def __iter__(self) -> Iterator[Batch]:

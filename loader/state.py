@@ -5,10 +5,11 @@ A mixture's holds enough of its past to tell whether another mixture continues i
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from maskmill.loader.mixture.sources import PlannedPhase
+from maskmill.loader.mixture.sources import PlannedPhase, Source
 from maskmill.loader.order.shuffling import ORDER_VERSION
 from maskmill.loader.reading.split import StoredSplit
 from maskmill.schemas.errors import DataError
@@ -73,13 +74,33 @@ def position_in_mixture(state: Mapping[str, Any], phases: Sequence[PlannedPhase]
             "this state was saved for a single dataset, and can't go on in a mixture; give it to a Loader "
             "(start a run that may get more text as a mixture of one source)"
         )
-    _check_types(state, "seed", "phase", "consumed", "rows", "shares", "datasets")
+    _check_types(state, "seed", "phase", "consumed", "rows", "shares", "datasets", "groups")
     phase, consumed = state["phase"], state["consumed"]
     if (len(state["rows"]), len(state["shares"])) != (phase, phase + (consumed > 0)):
         raise DataError(_DAMAGED)
     if difference := _difference(state, phases):
-        raise DataError(f"the state was saved for a mixture with another past: {difference}")
+        hint = "; a pattern must match the same folders as then" if state.get("groups") else ""
+        raise DataError(f"the state was saved for a mixture with another past: {difference}{hint}")
     return state["seed"], phase, consumed
+
+
+def groups_state(sources: Sequence[Source]) -> dict[str, Any]:
+    """What each pattern matched. It is part of the state only for a mixture with groups."""
+    members = defaultdict[str, list[str]](list)
+    for source in sources:
+        if source.group:
+            members[source.group].append(source.name)
+    groups = {group: f"{len(names)} datasets, hash {_hash(names)}" for group, names in members.items()}
+    return {"groups": groups} if groups else {}
+
+
+def changed_groups(saved: Mapping[str, Any], state: Mapping[str, Any]) -> list[str]:
+    before, now = saved.get("groups") or {}, state.get("groups", {})
+    return [
+        f"the pattern of {group!r} matched other folders when the run was saved ({before[group]}; now {now[group]})"
+        for group in now
+        if before.get(group, now[group]) != now[group]
+    ]
 
 
 def _check_types(state: object, *keys: str) -> None:
@@ -106,6 +127,9 @@ def _check_types(state: object, *keys: str) -> None:
         "rows": lambda value: is_list(value, is_count),
         "shares": lambda value: is_list(value, lambda shares: is_summary(shares, is_share)),
         "datasets": lambda value: is_summary(value, is_text),
+        "groups": lambda value: (
+            value is None or (isinstance(value, Mapping) and all(map(is_text, value.values())))
+        ),
     }
     if not isinstance(state, Mapping) or not all(checks.get(key, is_count)(state.get(key)) for key in keys):
         raise DataError(_DAMAGED)

@@ -2,9 +2,11 @@
 
 import contextlib
 import copy
+import json
 import math
 import os
 import warnings
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,13 +14,15 @@ import torch
 from maskmill.loader.batch_builder import BatchBuilder
 from maskmill.loader.collator import Collator
 from maskmill.loader.dataset import MixtureDataset, ShardDataset
-from maskmill.loader.mixture.sources import manifests_of
+from maskmill.loader.mixture.sources import manifests_of, open_mixture, validation_folders
 from maskmill.loader.models.check import keywords_for, lacks_half_precision, probe
 from maskmill.loader.models.loss import UpdateLoss, row_losses, validation_loss
 from maskmill.loader.reading.split import StoredSplit
+from maskmill.loader.state import changed_groups, groups_state
+from maskmill.schemas import storage
 from maskmill.schemas.arguments import real_number
 from maskmill.schemas.errors import UsageError
-from maskmill.schemas.manifest import Manifest, shards_of
+from maskmill.schemas.manifest import Manifest
 from maskmill.schemas.mixture import Mixture, Phase, as_mixture, is_mixture
 
 #: What is set on `args`, whatever it was.
@@ -104,10 +108,11 @@ def trainer_inputs(
             f"max_steps={args.max_steps} would repeat the run's {len(train) // update_rows} updates with the same "
             "masks; lower it, or give more passes (for a mixture, more tokens)"
         )
+    sources = open_mixture(mixture, **cache)[0]
+    _check_groups(groups_state(sources), args)
     validation = {
         name: ShardDataset(folder, split="validation", **cache)
-        for name, folder, manifest in zip(mixture.sources, folders, manifests, strict=True)
-        if any(shard.rows for shard in shards_of(manifest, "validation"))
+        for name, folder in validation_folders(sources).items()
     }
     # A new object, so that `_as_given` can tell it from a 1 that the user sets later.
     _change(args, given, settings | {"num_train_epochs": float("1")})
@@ -171,6 +176,19 @@ def _check_as_trained(model: Any, args: Any, manifests: list[Manifest], builder:
         if lacks_half_precision(model, form):
             raise UsageError("flash attention takes no float32; give TrainingArguments bf16=True")
         probe(model, manifests, form, with_loss=True)
+
+
+def _check_groups(groups: dict[str, Any], args: Any) -> None:
+    """`Trainer` saves no state of its data, so what the patterns matched is kept beside the checkpoints."""
+    record = Path(args.output_dir, "maskmill-groups.json")
+    if groups and record.exists() and any(record.parent.glob("checkpoint-*")):
+        for change in changed_groups(json.loads(record.read_bytes()), groups):
+            raise UsageError(
+                f"{change}, so the checkpoints in {record.parent} would resume with other rows; "
+                "make it match those folders again, or give a new run another output_dir"
+            )
+    elif groups and args.should_save:
+        storage.write_bytes(str(record), json.dumps(groups).encode())
 
 
 def _rows_of_run(split: StoredSplit, passes: float | None, args: Any, update_rows: int) -> int:

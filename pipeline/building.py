@@ -24,7 +24,6 @@ from maskmill.transforms.read.files.workload import (
 from maskmill.transforms.read.records.memory import is_in_memory, write_as_arrow
 from maskmill.transforms.runtime.destination import recipe_of
 from maskmill.transforms.runtime.options import own_options
-from maskmill.transforms.shuffle.runs import sum_spills
 from maskmill.transforms.tokenize.filters import load_exclusions
 from maskmill.transforms.tokenize.tokenizer.loading import load_tokenizer
 
@@ -43,6 +42,7 @@ def build(
     output: Location,
     config: Config,
     *,
+    validation: Inputs | None = None,
     workers: int | None = None,
     overwrite: bool = False,
     temp_dir: Location | None = None,
@@ -54,6 +54,7 @@ def build(
     output: Location,
     config: Config,
     *,
+    validation: Inputs | None = None,
     workers: int | None = None,
     overwrite: bool = False,
     temp_dir: Location | None = None,
@@ -64,6 +65,7 @@ def build(
     output: Location,
     config: Config,
     *,
+    validation: Inputs | None = None,
     workers: int | None = None,
     overwrite: bool = False,
     temp_dir: Location | None = None,
@@ -72,34 +74,88 @@ def build(
     """Builds a dataset in `output` from files, folders and globs, and returns its manifest.
 
     `inputs` can also be a pandas DataFrame, an Arrow table, a `datasets.Dataset` or an iterator of strings.
-    `workers` is the number of local workers, by default as many as the cores and the memory allow. `temp_dir` is
-    where a local build keeps its shuffle. `beam_options` are Beam's command-line arguments, such as
-    `["--runner=FlinkRunner"]`, or its `PipelineOptions`. After a dry run, None is returned. The same call resumes
-    an interrupted build. Failures are `MaskmillError`s.
+    `validation` takes the same, and is the validation split. `workers` is the number of local workers, by default
+    as many as the cores and the memory allow. `temp_dir` is where a local build keeps its shuffle. `beam_options`
+    are Beam's command-line arguments, such as `["--runner=FlinkRunner"]`, or its `PipelineOptions`. After a dry
+    run, None is returned. The same call resumes an interrupted build. Failures are `MaskmillError`s.
     """
+    if config.sources_by:
+        raise UsageError("sources_by= gives several datasets; call build_sources")
+    manifests = run_build(inputs, output, config, validation, workers, overwrite, temp_dir, beam_options)
+    return manifests[0] if manifests else None
+
+
+def build_sources(
+    inputs: Inputs,
+    output: Location,
+    config: Config,
+    *,
+    by: str | None = None,
+    validation: Inputs | None = None,
+    workers: int | None = None,
+    overwrite: bool = False,
+    temp_dir: Location | None = None,
+    beam_options: "BeamOptions | None" = None,
+) -> dict[str, Manifest]:
+    """Builds a dataset for each value of the field `by` in one pass, and returns the manifests by value.
+
+    Each lies in `output/manifest.source["folder"]`. A missing value counts as "". `by` defaults to
+    `config.sources_by`, and the other arguments are `build`'s. After a dry run, the result is empty.
+    """
+    config = dataclasses.replace(config, sources_by=config.sources_by if by is None else by)
+    if not config.sources_by:
+        raise UsageError('by= is missing; name the field whose values are the sources, such as by="language"')
+    manifests = run_build(inputs, output, config, validation, workers, overwrite, temp_dir, beam_options)
+    return {manifest.source["value"]: manifest for manifest in manifests if manifest.source}
+
+
+def run_build(
+    inputs: Inputs,
+    output: Location,
+    config: Config,
+    validation: Inputs | None,
+    workers: int | None,
+    overwrite: bool,
+    temp_dir: Location | None,
+    beam_options: "BeamOptions | None",
+) -> list[Manifest]:
     folder = os.fspath(output)
     with keyword_errors(), explained(folder), contextlib.ExitStack() as stack:
         check_call(folder, workers)
         scratch = checked_temp_dir(temp_dir)
-        if is_in_memory(inputs):
-            temporary = stack.enter_context(tempfile.TemporaryDirectory(prefix="maskmill-", dir=scratch))
-            inputs = write_as_arrow(inputs, config, temporary)
-        listed = input_list(inputs)
-        locations = [*listed, folder, *filter(None, [config.exclude_overlap])]
+
+        def paths_of(given: Inputs) -> list[str]:
+            if not is_in_memory(given):
+                return input_list(given)
+            return write_as_arrow(
+                given,
+                config,
+                stack.enter_context(tempfile.TemporaryDirectory(prefix="maskmill-", dir=scratch)),
+            )
+
+        training, held_out = paths_of(inputs), [] if validation is None else paths_of(validation)
+        if validation is not None and not held_out:
+            raise UsageError("--validation-input is an empty list; name files, or leave it out")
+        locations = [*training, *held_out, folder, *filter(None, [config.exclude_overlap])]
         with Job(folder, overwrite, workers, beam_options, locations, scratch) as job:
-            _add_graph(job, listed, folder, config)
-    return job.manifest
+            _add_graph(job, training, held_out, folder, config)
+    return list((job.manifests or {}).values())
 
 
-def _add_graph(job: Job, inputs: list[str], output: str, config: Config) -> None:
+def _add_graph(job: Job, inputs: list[str], validation: list[str], output: str, config: Config) -> None:
     from maskmill.pipeline.graph import build_graph
 
     workers = job.context.local_workers if job.is_local else CLUSTER_WORKERS
     workload = plan_workload(
-        inputs, config, exclude=storage.absolute(output), workers=workers, has_relay=job.is_local
+        inputs,
+        config,
+        validation=validation,
+        exclude=storage.absolute(output),
+        workers=workers,
+        has_relay=job.is_local,
     )
     tokenizer = load_tokenizer(config)
-    exclusions = load_exclusions(config)
+    exclusions = load_exclusions(config, workload.slices)
     if job.open(config, tokenizer, (workload.tasks, exclusions.digest), text_bytes=workload.text_bytes):
         options = [own_options(step, config) for step in ("ReadDocuments", "Tokenize")]
         workload = dataclasses.replace(workload, recipe=recipe_of((options, exclusions.digest), tokenizer))
@@ -109,10 +165,10 @@ def _add_graph(job: Job, inputs: list[str], output: str, config: Config) -> None
 
 def _resumed(job: Job, workload: Workload) -> Workload:
     """The tasks that are still to do. Those of an earlier run count if reading and tokenizing are the same."""
-    folder = str(job.context.runs_folder)
-    finished = workspace.finished_tasks(job.destination, folder, map(workload.name_of, workload.tasks))
+    names = set(map(workload.name_of, workload.tasks))
+    finished, total = workspace.finished_tasks(job.destination, str(job.context.runs_folder), names)
     if finished:
-        job.context.prepare(sum_spills(finished.values()))
+        job.context.prepare(total)
     tasks = [task for task in workload.tasks if workload.name_of(task) not in finished]
     job.context.monitor.start("Tokenizing", sum(map(stored_bytes, tasks)), "B")
     return dataclasses.replace(workload, tasks=tasks)

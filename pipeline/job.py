@@ -46,7 +46,8 @@ class Job:
         self._workers = workers or max(0, self._given.get("direct_num_workers", 0))
         self._will_run = not any(map(self._given.get, _NOT_RUN))
         self.is_local = beam_options.is_local(options)
-        self.manifest: Manifest | None = None
+        #: By their folders in the output, which is "" itself. None if the job was not run.
+        self.manifests: dict[str, Manifest] | None = None
         if self.is_local:
             self._runner = local.local_pipeline(options)
         else:
@@ -70,29 +71,33 @@ class Job:
             self._runner.__exit__(*error)
             if error[1]:
                 raise error[1]
-            if self._will_run and not self.manifest:
+            if self._will_run and not self.manifests:
                 if not workspace.has_committed(self.destination):
                     raise MaskmillError(
                         f"the runner reports the job as done, but it wrote no manifest to {self._folder}; "
                         "make sure that the workers see the same --output"
                     )
-                self.manifest = read_manifest(self._folder)
+                self.manifests = self.destination.current_manifests() or {"": read_manifest(self._folder)}
 
     def open(self, config: Config, tokenizer: Tokenizer, inputs: object, *, text_bytes: float) -> bool:
         """Takes the output folder. False if an interrupted run of the same job has already written the dataset."""
         recipe = recipe_of(config, tokenizer)
         self.destination = Destination(
-            folder=self._folder, overwrite=self._overwrite, recipe=recipe, job=name_for(recipe, inputs)
+            folder=self._folder,
+            overwrite=self._overwrite,
+            recipe=recipe,
+            job=name_for(recipe, inputs),
+            has_sources=bool(config.sources_by),
         )
         self.context.prepare(tokenizer, self.destination)
         if self._will_run:
             remarks = self._choose_workers(config, tokenizer, text_bytes) if self.is_local else []
-            self.manifest = self._held.enter_context(workspace.opened(self.destination, remarks))
-        if self.is_local and not self.manifest:
+            self.manifests = self._held.enter_context(workspace.opened(self.destination, remarks))
+        if self.is_local and not self.manifests:
             folders = self._held.enter_context(workspace.local_folders(self.destination, self._temp_dir))
             self.context.local_folder, self.context.runs_folder = folders
             self.context.monitor = Monitor.in_folder(folders[0])
-        return self.manifest is None
+        return self.manifests is None
 
     def _choose_workers(self, config: Config, tokenizer: Tokenizer, text_bytes: float) -> list[str]:
         """Returns what to tell the user."""

@@ -6,13 +6,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from maskmill.pipeline.building import check_call
 from maskmill.pipeline.job import Job
 from maskmill.pipeline.runners.os_errors import explained
 from maskmill.pipeline.verify.dataset_reader import DatasetReader
 from maskmill.schemas.config import makes_pairs
 from maskmill.schemas.errors import UsageError
-from maskmill.schemas.manifest import RECIPE_VERSION, SPLITS, Manifest
+from maskmill.schemas.manifest import RECIPE_VERSION, SPLITS, Manifest, sampled_hashes
 from maskmill.schemas.tally import TOKENIZED_WITH, BadRecord, Tally
 from maskmill.transforms.pack.packed_shard import StoredDataset
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, check_words, describe_vocabulary
@@ -55,7 +57,7 @@ def remask(
             job.context.monitor.start("Writing", sum(shard.tokens for shard in manifest.shards), " tokens")
             stored = StoredDataset(source, manifest.config, tokenizer.vocabulary, _input_tally(dataset))
             remask_graph(job.pipeline, stored, manifest.shards, output, config)
-    return job.manifest
+    return job.manifests[""] if job.manifests else None
 
 
 def _stored_tokenizer(dataset: DatasetReader) -> Tokenizer:
@@ -82,5 +84,7 @@ def _input_tally(dataset: DatasetReader) -> Tally:
     lines = dataset.read_path(manifest.bad_records).splitlines() if manifest.bad_records else []
     bad_records = [BadRecord(**json.loads(line)) for line in lines]
     tally = Tally(Counter(counts), bad_records=bad_records, samples=list(enumerate(manifest.samples)))
+    for split in SPLITS:
+        tally.sample_documents(split, np.frombuffer(sampled_hashes(manifest, split), ">u8").tolist())
     tally.warn_of_corpus(text for text in manifest.warnings if not text.startswith(MASK_WARNINGS))
     return tally

@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 
 from maskmill.pipeline.console.progress import say
 from maskmill.pipeline.lock import exclusive_use
@@ -12,13 +12,13 @@ from maskmill.schemas import storage
 from maskmill.schemas.errors import MaskmillError, UsageError
 from maskmill.schemas.manifest import Manifest
 from maskmill.transforms.runtime.destination import Destination, name_for
-from maskmill.transforms.shuffle.runs import Spill
+from maskmill.transforms.shuffle.runs import Spill, sum_spills
 from maskmill.transforms.write.commit import delete_unlisted, finish_interrupted_commit
 
 
 @contextlib.contextmanager
-def opened(destination: Destination, remarks: Iterable[str]) -> Iterator[Manifest | None]:
-    """Holds the folder. Yields the dataset if an interrupted run of this job had already committed it."""
+def opened(destination: Destination, remarks: Iterable[str]) -> Iterator[dict[str, Manifest] | None]:
+    """Holds the folder. Yields the datasets if an interrupted run of this job had already committed them."""
     is_new = not storage.is_remote(destination.folder) and not os.path.isdir(destination.folder)
     if is_new:
         try:
@@ -84,19 +84,17 @@ def _private_folder(parent: str, destination: Destination) -> Iterator[str]:
             storage.delete_if_empty(own)
 
 
-def finished_tasks(destination: Destination, folder: str, names: Iterable[str]) -> dict[str, Spill]:
-    """The tasks of an earlier run that are still of use, by name. All other runs in the folder are deleted."""
-    usable = set(names)
-    kept = {
-        name: spill
-        for name, spill in _recorded_tasks(destination)
-        if name in usable and spill.is_intact_in(folder)
-    }
-    wanted = {path for spill in kept.values() for path in spill.runs}
+def finished_tasks(destination: Destination, folder: str, names: Set[str]) -> tuple[set[str], Spill]:
+    """The names and the sum of an earlier run's tasks that are still of use. All other runs are deleted."""
+    kept, total = set(), Spill()
+    for name, spill in _recorded_tasks(destination):
+        if name in names and spill.is_intact_in(folder):
+            kept.add(name)
+            total = sum_spills([total, spill])
     for name in os.listdir(folder):
-        if (path := os.path.join(folder, name)) not in wanted:
+        if (path := os.path.join(folder, name)) not in total.runs:
             (shutil.rmtree if os.path.isdir(path) else os.remove)(path)
-    return kept
+    return kept, total
 
 
 def _recorded_tasks(destination: Destination) -> Iterator[tuple[str, Spill]]:
@@ -113,7 +111,8 @@ def _begin(destination: Destination) -> None:
         return
     if earlier is not None:
         say("The input or the options have changed since the unfinished build; what they affect is redone.")
-    delete_unlisted(destination, destination.current_manifest())  # first, as they may be what filled the disk
+    # First, as they may be what filled the disk.
+    delete_unlisted(destination, destination.current_manifests(with_others=True))
     destination.save("job", destination.job)
 
 

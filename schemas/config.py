@@ -72,7 +72,14 @@ def flag(option: str) -> str:
 @contextlib.contextmanager
 def keyword_errors() -> Iterator[None]:
     """For calls from Python: errors name keywords where they would name command-line flags."""
-    keywords = {*Config.__dataclass_fields__, "output", "overwrite", "workers", "temp_dir"}
+    keywords = {
+        *Config.__dataclass_fields__,
+        "output",
+        "overwrite",
+        "workers",
+        "temp_dir",
+        "validation_input",
+    }
     with spelled_as(keywords, {"auto", *(word for words in CHOICES.values() for word in words)}):
         yield
 
@@ -110,6 +117,7 @@ class Config:
     mask_weights: Mapping[str, float] | None = None
     max_predictions_per_seq: int | None = None
 
+    sources_by: str | None = None
     validation_fraction: float = 0.0
     validation_masked_lm_prob: float | None = None
     dedup: bool = False

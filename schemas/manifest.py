@@ -1,9 +1,11 @@
 """`manifest.json`: the list of a dataset's files and the counts of its build (docs/format.md)."""
 
+import base64
 import dataclasses
 import hashlib
 import json
 import os
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -100,6 +102,10 @@ class Manifest:
     warnings: tuple[str, ...] = ()
     #: The start of two documents as they were read, so that a wrong reading can be seen.
     samples: tuple[str, ...] = ()
+    #: By split, the lowest hashes of its documents; `sampled_hashes` reads them. Older datasets have None.
+    document_sample: Mapping[str, str] | None = None
+    #: If --sources-by made it: the "field", the "value" that its documents have, and its "folder" in the output.
+    source: Mapping[str, str] | None = None
     files: tuple[StoredFile, ...]  # all but the shards and their indexes
     shards: tuple[Shard, ...]
 
@@ -117,6 +123,18 @@ def shards_of(manifest: Manifest, split: str) -> list[Shard]:
 def stored_files(manifest: Manifest) -> list[StoredFile]:
     """Every file of the dataset but the manifest."""
     return [*manifest.files, *manifest.shards, *(shard.index for shard in manifest.shards)]
+
+
+def flat_counts(manifest: Manifest) -> Counter[str]:
+    """As a build's tally has them, such as "in.tokens"."""
+    return Counter(
+        {f"{group}.{name}": n for group, named in manifest.counts.items() for name, n in named.items()}
+    )
+
+
+def sampled_hashes(manifest: Manifest, split: str) -> bytes:
+    """Ascending, as big-endian uint64s. They are the lower halves of the documents' 128-bit hashes."""
+    return base64.b64decode((manifest.document_sample or {}).get(split, ""))
 
 
 def is_inside_folder(path: str) -> bool:

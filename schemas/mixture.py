@@ -17,9 +17,9 @@ class Phase:
 
     Args:
         tokens: Its length, with special tokens and without padding. By default, its sources' tokens together.
-        weights: By source, its share of the tokens. They need not add up to 1.
+        weights: By source or group, its share of the tokens. They need not add up to 1.
         sources: Without `weights`, the sources to use. By default, all.
-        size_exponent: Without `weights`, a source's weight is its number of tokens to this power.
+        size_exponent: Without `weights`, and within a group, a source weighs its number of tokens to this power.
         masked_lm_prob: Draws masks at this rate, in place of the stored ones.
         max_repeats: The phase is refused if it needs more passes than this over any source.
     """
@@ -42,10 +42,8 @@ class Phase:
         if self.max_repeats is not None:
             checked["max_repeats"] = real_number("max_repeats", self.max_repeats, may_be_zero=False)
         if self.weights is not None:
-            if self.sources is not None or self.size_exponent != 1:
-                raise UsageError(
-                    "weights already give the sources and shares; remove sources and size_exponent"
-                )
+            if self.sources is not None:
+                raise UsageError("weights already give the sources and shares; remove sources")
             if not isinstance(self.weights, Mapping):
                 raise UsageError(f"weights can't be {self.weights!r}; give a number for each source's name")
             weights = {name: real_number(f"the weight of {name!r}", w) for name, w in self.weights.items()}
@@ -61,7 +59,10 @@ class Phase:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Mixture:
-    """`sources` gives each dataset's folder a name. Without `phases`, there is one pass over all of them."""
+    """`sources` gives each dataset's folder a name. Without `phases`, there is one pass over all of them.
+
+    A pattern names a group: with `web = "shards/*"`, the sources are `web/de`, `web/en` and so on.
+    """
 
     sources: Mapping[str, str | os.PathLike[str]]
     phases: Sequence[Phase] = ()
@@ -78,10 +79,18 @@ class Mixture:
         phases = self.phases or [Phase()]
         if not isinstance(phases, list | tuple) or not all(isinstance(phase, Phase) for phase in phases):
             raise UsageError(f"phases can't be {phases!r}; give a list of Phase objects")
+        groups = [name for name, path in self.sources.items() if set(os.fspath(path)) & set("*?[")]
         for number, phase in enumerate(phases):
-            _check_known(
-                phase.weights or phase.sources or (), self.sources, f"phase {number} names the source"
-            )
+            members = tuple(f"{group}/" for group in groups)  # are known once the folders are listed
+            names = [
+                name for name in phase.weights or phase.sources or () if not str(name).startswith(members)
+            ]
+            check_known(names, self.sources, f"phase {number} names the source")
+            if phase.weights and phase.size_exponent != 1 and phase.weights.keys().isdisjoint(groups):
+                raise UsageError(
+                    f"in phase {number}, weights name no group, so they already give the shares; "
+                    "remove sources and size_exponent"
+                )
         sources = _FrozenDict({name: os.fspath(path) for name, path in self.sources.items()})
         vars(self).update(sources=sources, phases=tuple(phases))
 
@@ -121,12 +130,12 @@ def as_mixture(mixture: Mixture | str | os.PathLike[str]) -> Mixture:
 
 
 def _mixture_from(stored: dict[str, Any]) -> Mixture:
-    _check_known(stored, Mixture.__dataclass_fields__, "it has the key")
+    check_known(stored, Mixture.__dataclass_fields__, "it has the key")
     tables, phases = stored.get("phases", []), []
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise UsageError("phases is not a list of tables; start each phase with [[phases]]")
     for number, table in enumerate(tables):
-        _check_known(table, Phase.__dataclass_fields__, f"phase {number} has the key")
+        check_known(table, Phase.__dataclass_fields__, f"phase {number} has the key")
         try:
             phases.append(Phase(**table))
         except UsageError as error:
@@ -134,7 +143,7 @@ def _mixture_from(stored: dict[str, Any]) -> Mixture:
     return Mixture(sources=stored.get("sources", {}), phases=phases)
 
 
-def _check_known(names: Collection[str], known: Collection[str], place: str) -> None:
+def check_known(names: Collection[str], known: Collection[str], place: str) -> None:
     for name in names:
         if name not in known:
             close = difflib.get_close_matches(str(name), known, n=1)

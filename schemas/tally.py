@@ -10,6 +10,12 @@ MAX_LISTED_RECORDS = 100_000
 SAMPLES = 2
 #: Followed by a version of `tokenizers`, counts the documents that it tokenized. A worker's may not be the submitter's.
 TOKENIZED_WITH = "tokenized_with."
+VALIDATION_FILES = "in.validation_files"
+#: Followed by any other name, a count of the whole input in the manifest of one of its sources.
+CORPUS = "corpus."
+#: How many documents of each split a manifest lists, so that a mixture can find them in another source.
+SAMPLED_DOCUMENTS = 1024
+_OPENING_CHARACTERS = 100
 _FILES_NAMED_IN_A_NOTE = 5
 _REMARKS = ("notes", "warnings", "findings")
 
@@ -47,6 +53,8 @@ class Tally:
     findings: dict[str, Note] = dataclasses.field(default_factory=dict)
     #: The start of the two documents with the lowest ids, each with its id.
     samples: list[tuple[int, str]] = dataclasses.field(default_factory=list)
+    #: By split, the lowest of the hashes that decide a document's split, ascending.
+    document_sample: dict[str, list[int]] = dataclasses.field(default_factory=dict)
 
     def note(self, remark: str, file: str) -> None:
         """Records a choice made for a file, such as "read as cp1252", for the summary."""
@@ -66,8 +74,15 @@ class Tally:
         if len(self.bad_records) < MAX_LISTED_RECORDS:
             self.bad_records.append(record)
 
+    def sample_documents(self, split: str, hashes: Iterable[int]) -> None:
+        self.document_sample[split] = sorted({*self.document_sample.get(split, ()), *hashes})[
+            :SAMPLED_DOCUMENTS
+        ]
+
     def add(self, other: "Tally") -> None:
         self.counts.update(other.counts)
+        for split, hashes in other.document_sample.items():
+            self.sample_documents(split, hashes)
         self.samples = sorted({*self.samples, *other.samples})[:SAMPLES]
         for kind in _REMARKS:
             for remark, note in getattr(other, kind).items():
@@ -79,6 +94,15 @@ class Tally:
 
     def warning_lines(self) -> list[str]:
         return _lines(self.warnings)
+
+
+def has_validation_input(counts: Counter[str]) -> bool:
+    return bool(counts[VALIDATION_FILES] or counts[CORPUS + VALIDATION_FILES])
+
+
+def opening(document: bytes) -> str:
+    text = document[: 4 * _OPENING_CHARACTERS + 4].decode(errors="ignore")
+    return text[:_OPENING_CHARACTERS] + "…" * (len(text) > _OPENING_CHARACTERS)
 
 
 def _lines(notes: dict[str, Note]) -> list[str]:

@@ -4,10 +4,12 @@ import dataclasses
 import decimal
 import math
 import os
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+from maskmill.loader.mixture.groups import list_sources
 from maskmill.loader.mixture.interleave import MOST_EXAMPLES
 from maskmill.loader.reading.cache import DEFAULT_CACHE_BYTES
 from maskmill.loader.reading.remote import fetch_manifest
@@ -16,8 +18,9 @@ from maskmill.loader.reading.vocabulary import vocabulary_hash
 from maskmill.schemas import storage
 from maskmill.schemas.config import makes_pairs, packs_rows
 from maskmill.schemas.errors import MaskmillError, UsageError
-from maskmill.schemas.manifest import Manifest
-from maskmill.schemas.mixture import Mixture, Phase, as_mixture, is_mixture
+from maskmill.schemas.manifest import Manifest, shards_of
+from maskmill.schemas.mixture import Mixture, Phase, as_mixture, check_known, is_mixture
+from maskmill.schemas.tally import Note
 
 _OPENED_AT_ONCE = 16  # from object stores
 
@@ -27,6 +30,7 @@ class Source(NamedTuple):
     name: str
     split: StoredSplit
     tokens: int  # of one pass
+    group: str | None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,18 +57,20 @@ def open_mixture(
     cache_bytes: int = DEFAULT_CACHE_BYTES,
 ) -> tuple[list[Source], list[PlannedPhase]]:
     mixture = as_mixture(mixture)
-    paths = mixture.sources
+    listed = list_sources(mixture)
 
     def open_source(number: int, name: str) -> Source:
         try:
-            split = StoredSplit(paths[name], split="train", cache_dir=cache_dir, cache_bytes=cache_bytes)
+            split = StoredSplit(
+                listed[name].folder, split="train", cache_dir=cache_dir, cache_bytes=cache_bytes
+            )
         except MaskmillError as error:
             raise type(error)(f"source {name!r}: {error}") from None
-        return Source(number, name, split, tokens=round(split.examples(0) * split.tokens_a_row))
+        return Source(number, name, split, round(split.examples(0) * split.tokens_a_row), listed[name].group)
 
-    is_remote = any(storage.is_remote(str(path)) for path in paths.values())
+    is_remote = any(storage.is_remote(source.folder) for source in listed.values())
     with ThreadPoolExecutor(_OPENED_AT_ONCE if is_remote else 1) as pool:
-        sources = list(pool.map(open_source, range(len(paths)), paths))
+        sources = list(pool.map(open_source, range(len(listed)), listed))
     _check_alike(sources)
     by_name = {source.name: source for source in sources}
     phases: list[PlannedPhase] = []
@@ -106,10 +112,39 @@ def _check_alike(sources: list[Source]) -> None:
                 )
 
 
+def validation_folders(sources: Sequence[Source]) -> dict[str, str]:
+    """By name, the sources that have validation rows. A warning names the others, unless none has any."""
+    found = {s.name: s.split.folder for s in sources if shards_of(s.split.manifest, "validation")}
+    if found and (others := [source.name for source in sources if source.name not in found]):
+        warnings.warn(
+            f"these sources have no validation rows, and are left out of validation: {Note(len(others), others[:20])}",
+            stacklevel=3,
+        )
+    return found
+
+
+def _weights(number: int, phase: Phase, by_name: Mapping[str, Source]) -> dict[str, float]:
+    """A group's name stands for those of its members that the phase doesn't name itself."""
+    named = dict.fromkeys(phase.weights or phase.sources or by_name)
+    members = {name: [name] for name in named if name in by_name}
+    for source in by_name.values():
+        if source.group in named:
+            members.setdefault(str(source.group), []).extend([source.name] * (source.name not in named))
+    check_known(named, {**by_name, **members}, f"phase {number} names the source")
+    weights: dict[str, float] = {}
+    for name, own in members.items():
+        sizes = {member: _power(by_name[member].tokens, phase.size_exponent) for member in own}
+        total = math.fsum(sizes.values())
+        weights |= (
+            {m: phase.weights[name] * (size / total) for m, size in sizes.items()} if phase.weights else sizes
+        )
+    if not any(weights.values()):
+        raise UsageError(f"in phase {number}, no source has a weight above 0; give one")
+    return weights
+
+
 def _plan(number: int, phase: Phase, by_name: Mapping[str, Source], tokens_before: int) -> PlannedPhase:
-    given = phase.weights or {
-        name: _power(by_name[name].tokens, phase.size_exponent) for name in phase.sources or by_name
-    }
+    given = _weights(number, phase, by_name)
     sources = tuple(by_name[name] for name in sorted(given) if given[name])
     total = math.fsum(given.values())
     # Rounded, so that weights of 7, 2 and 1 give the same order as 0.7, 0.2 and 0.1.

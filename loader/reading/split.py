@@ -36,7 +36,7 @@ class StoredSplit:
         self.manifest = remote.fetch_manifest(self.folder)
         self.shards = [shard for shard in shards_of(self.manifest, split) if shard.rows]
         if not self.shards:
-            change = "a larger" if split == "validation" else "a smaller"
+            change = "--validation-input or a larger" if split == "validation" else "a smaller"
             raise UsageError(f"{self.folder} has no {split} rows; build with {change} --validation-fraction")
         self.dupes = dupes_of(self.manifest.config, split)
         self.tokens_a_row = sum(s.tokens for s in self.shards) / sum(s.rows for s in self.shards)

@@ -22,9 +22,10 @@ from maskmill.pipeline.cli.options import (
     switch,
     truth,
 )
-from maskmill.pipeline.console.escaping import printable
+from maskmill.pipeline.console.escaping import print_lines, printable
 from maskmill.pipeline.console.progress import say
-from maskmill.pipeline.console.summary import entry_line, summary_json, summary_lines
+from maskmill.pipeline.console.sources import sources_json, sources_lines
+from maskmill.pipeline.console.summary import counted, entry_line, summary_json, summary_lines
 from maskmill.pipeline.runners.beam_import import import_beam
 from maskmill.schemas.config import MASKING_OPTIONS
 from maskmill.schemas.errors import MaskmillError, UsageError
@@ -198,20 +199,21 @@ def _build(arguments: argparse.Namespace) -> int:
     output = _required(call.output)
     started = time.monotonic()
     import_beam(with_connectors=arguments.needs_connectors)
-    from maskmill.pipeline.building import build
+    from maskmill.pipeline.building import run_build
     from maskmill.transforms.tokenize.encoding.library import use_one_thread
 
     use_one_thread()  # the workers keep the cores busy
-    manifest = build(
+    manifests = run_build(
         call.inputs,
         output,
         call.config,
-        workers=call.workers,
-        overwrite=call.overwrite,
-        temp_dir=call.temp_dir,
-        beam_options=arguments.beam_options,
+        call.validation or None,
+        call.workers,
+        call.overwrite,
+        call.temp_dir,
+        arguments.beam_options,
     )
-    return _show(manifest, output, time.monotonic() - started, arguments.json, call.preset_note)
+    return _show(manifests, output, time.monotonic() - started, arguments.json, call.preset_note)
 
 
 def _remask(arguments: argparse.Namespace) -> int:
@@ -230,7 +232,7 @@ def _remask(arguments: argparse.Namespace) -> int:
         overwrite=given.get("overwrite", False),
         beam_options=arguments.beam_options,
     )
-    return _show(manifest, output, time.monotonic() - started, arguments.json, None)
+    return _show([manifest] if manifest else [], output, time.monotonic() - started, arguments.json, None)
 
 
 def _required(output: str | None) -> str:
@@ -239,19 +241,25 @@ def _required(output: str | None) -> str:
     return output
 
 
-def _show(manifest: Manifest | None, output: str, seconds: float, as_json: bool, note: str | None) -> int:
-    if manifest is None:
+def _show(manifests: list[Manifest], output: str, seconds: float, as_json: bool, note: str | None) -> int:
+    if not manifests:
         print(json.dumps({"output": output, "ran": False}) if as_json else "The job was checked, not run.")
-    elif as_json:
-        summary = summary_json(manifest)
-        notes = [*manifest.notes, *filter(None, [note])]
-        print(
-            json.dumps({"output": output, "seconds": round(seconds, 2), **summary, "notes": notes}, indent=1)
-        )
-        for warning in manifest.warnings:
+        return 0
+    has_sources, notes = manifests[0].source is not None, [note] if note else []
+    if as_json:
+        summary = sources_json(manifests) if has_sources else summary_json(manifests[0])
+        summary["notes"] = [*summary["notes"], *notes]
+        print(json.dumps({"output": output, "seconds": round(seconds, 2), **summary}, indent=1))
+        for warning in summary["warnings"]:
             say(f"maskmill: warning: {warning}")
     else:
-        print(f"Built {printable(output)} in {seconds:.1f} s", *summary_lines(manifest), sep="\n")
-        if note:
-            print(entry_line("note", note))
+        what = f"{counted(len(manifests), 'source')} in " if has_sources else ""
+        lines = sources_lines(manifests) if has_sources else summary_lines(manifests[0])
+        print_lines(
+            [
+                f"Built {what}{printable(output)} in {seconds:.1f} s",
+                *lines,
+                *(entry_line("note", n) for n in notes),
+            ]
+        )
     return 0

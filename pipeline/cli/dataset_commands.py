@@ -5,12 +5,12 @@ import dataclasses
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from maskmill.pipeline.cli.mix import add_mix_command
 from maskmill.pipeline.cli.options import add_build_options, add_config_options, build_call
-from maskmill.pipeline.console.escaping import printable
+from maskmill.pipeline.console.escaping import print_lines, printable
 from maskmill.pipeline.console.summary import counted
 from maskmill.schemas.config import READING_OPTIONS
 from maskmill.schemas.errors import UsageError
@@ -101,13 +101,14 @@ def _plan(arguments: argparse.Namespace) -> int:
         call.inputs,
         call.output,
         call.config,
+        validation=call.validation,
         workers=call.workers,
         overwrite=call.overwrite,
         temp_dir=call.temp_dir,
         has_beam_options=bool(arguments.beam_options),
     )
     result.notes.extend(filter(None, [call.preset_note]))
-    _print(_json(dataclasses.asdict(result)) if arguments.json else plan_lines(result))
+    print_lines(_json(dataclasses.asdict(result)) if arguments.json else plan_lines(result))
     return 0
 
 
@@ -120,10 +121,10 @@ def _inspect(arguments: argparse.Namespace) -> int:
     count, row = given.get("examples", 3), given.get("row")
     examples = pick_examples(dataset, arguments.split, arguments.dupe, count=count, row=row)
     if arguments.json:
-        _print(_json(inspection_json(dataset, examples)))
+        print_lines(_json(inspection_json(dataset, examples)))
     else:
         colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        _print(inspection_lines(dataset, examples, colour=colour, in_full="row" in given))
+        print_lines(inspection_lines(dataset, examples, colour=colour, in_full="row" in given))
     return 0
 
 
@@ -133,7 +134,7 @@ def _verify(arguments: argparse.Namespace) -> int:
 
     verdict = verify(arguments.dataset, workers=vars(arguments).get("workers") or usable_cores())
     as_json = {"ok": not verdict.faults, **dataclasses.asdict(verdict)}
-    _print(_json(as_json) if arguments.json else verdict_lines(verdict))
+    print_lines(_json(as_json) if arguments.json else verdict_lines(verdict))
     return 1 if verdict.faults else 0
 
 
@@ -141,7 +142,7 @@ def _report(arguments: argparse.Namespace) -> int:
     from maskmill.pipeline.report.report import write_report
 
     result = write_report(arguments.dataset, vars(arguments).get("output"))
-    _print(_json(result) if arguments.json else [printable(result["output"])])
+    print_lines(_json(result) if arguments.json else [printable(result["output"])])
     return 0
 
 
@@ -165,7 +166,7 @@ def _trace(arguments: argparse.Namespace) -> int:
             arguments.write_ids, {sequence.document_id for sequence in sequences}
         )
         say(f"Added {counted(added, 'document id')} to {arguments.write_ids}, which now lists {listed:,}")
-    _print(_json(trace.trace_json(sequences)) if arguments.json else trace.trace_lines(sequences))
+    print_lines(_json(trace.trace_json(sequences)) if arguments.json else trace.trace_lines(sequences))
     for warning in warnings:
         say(f"maskmill: warning: {warning}")
     return 0
@@ -173,9 +174,3 @@ def _trace(arguments: argparse.Namespace) -> int:
 
 def _json(result: dict[str, Any]) -> list[str]:
     return [json.dumps(result, indent=1)]
-
-
-def _print(lines: Iterable[str]) -> None:
-    """Escapes what the output's encoding lacks, as corpus text may be in any script."""
-    encoding = sys.stdout.encoding or "utf-8"
-    print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))

@@ -3,11 +3,10 @@
 import argparse
 import collections
 import json
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from maskmill.pipeline.console.escaping import printable
+from maskmill.pipeline.console.escaping import print_lines, printable
 
 #: Up to about four passes, repeated text is nearly as good as new text (Muennighoff et al., 2023).
 _MANY_PASSES = 4
@@ -20,13 +19,12 @@ def add_mix_command(add: Callable[..., argparse.ArgumentParser]) -> None:
 
 def _mix(arguments: argparse.Namespace) -> int:
     summary = _summary(arguments.mixture)
-    text = json.dumps(summary, indent=1) if arguments.json else "\n".join(map(printable, _lines(summary)))
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    print_lines([json.dumps(summary, indent=1)] if arguments.json else map(printable, _lines(summary)))
     return 0
 
 
 def _summary(path: str) -> dict[str, Any]:
+    from maskmill.loader.mixture.leaks import leak_warnings
     from maskmill.loader.mixture.sources import open_mixture
 
     sources, plans = open_mixture(path)
@@ -54,6 +52,7 @@ def _summary(path: str) -> dict[str, Any]:
         if round(count, 1) > _MANY_PASSES
     ]
     warnings += [f"no phase uses {source.name!r}" for source in sources if source.name not in passes]
+    warnings += leak_warnings(sources, plans)
     return {
         "tokens": sum(plan.tokens for plan in plans),
         "phases": phases,

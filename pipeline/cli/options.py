@@ -98,6 +98,7 @@ _GROUPS = {
         "exclude_overlap": _text("INPUT", "drop documents that share 13 words in a row with this text"),
     },
     "dataset": {
+        "sources_by": _text("FIELD", "write a dataset for each value of this field, in OUTPUT/VALUE/"),
         "validation_fraction": _share("share of documents held out, chosen by content"),
         "dedup": switch("drop exact duplicates of a document"),
         "seed": _count("random seed for the shuffle, the pairs and the masks"),
@@ -114,12 +115,13 @@ _BERT_FLAGS = {
     "do_whole_word_mask": switch("same as --masking word"),
     "output_file": _text("FILE", argparse.SUPPRESS),
 }
-_RUN_OPTIONS = ("inputs", "output", "workers", "overwrite", "temp_dir", "preset")
+_RUN_OPTIONS = ("inputs", "validation_input", "output", "workers", "overwrite", "temp_dir", "preset")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BuildCall:
     inputs: list[str]
+    validation: list[str]
     output: str | None
     config: Config
     workers: int | None
@@ -153,6 +155,9 @@ def add_build_options(parser: argparse.ArgumentParser) -> None:
     """The parser must leave out what is not given: `argument_default=argparse.SUPPRESS`."""
     parser.add_argument(
         "inputs", nargs="*", metavar="INPUT", help="files, folders or globs; also s3://, gs://, hf://"
+    )
+    parser.add_argument(
+        "--validation-input", action="append", metavar="INPUT", help="the validation split; can be repeated"
     )
     add_run_options(parser)
     parser.add_argument(
@@ -195,6 +200,7 @@ def build_call(arguments: argparse.Namespace) -> BuildCall:
         note = f"{cause}--preset {values['preset']}{settings and ': '}{settings}"
     return BuildCall(
         inputs=inputs,
+        validation=values.get("validation_input", []),
         output=values.get("output"),
         config=config,
         workers=values.get("workers"),
@@ -237,10 +243,12 @@ def _read_config_file(path: str) -> dict[str, Any]:
         raise UsageError(
             f"{path}: unknown option {key}; " + (f"did you mean {close[0]}?" if close else "see --help")
         )
-    if isinstance(paths := values.get("inputs"), str):
-        paths = values["inputs"] = [paths]
-    wanted = {
-        "inputs": (isinstance(paths, list) and all(isinstance(path, str) for path in paths), "paths"),
+    wanted: dict[str, tuple[bool, str]] = {}
+    for key in ("inputs", "validation_input"):
+        if isinstance(paths := values.get(key), str):
+            paths = values[key] = [paths]
+        wanted[key] = isinstance(paths, list) and all(isinstance(path, str) for path in paths), "paths"
+    wanted |= {
         "output": (isinstance(values.get("output"), str), "a path"),
         "temp_dir": (isinstance(values.get("temp_dir"), str), "a path"),
         "overwrite": (isinstance(values.get("overwrite"), bool), "true or false"),

@@ -51,27 +51,35 @@ class SplitFigures:
 
 
 def summary_json(manifest: Manifest) -> dict[str, Any]:
-    """The manifest without its lists of files, and with the totals of its shards."""
-    summary = {
-        key: value for key, value in dataclasses.asdict(manifest).items() if key not in ("files", "shards")
-    }
+    """The manifest without its lists of files and hashes, and with the totals of its shards."""
+    summary = dataclasses.asdict(dataclasses.replace(manifest, files=(), shards=()))
+    del summary["files"], summary["document_sample"]
     return summary | {"shards": len(manifest.shards), "bytes": sum(shard.bytes for shard in manifest.shards)}
 
 
-def summary_lines(manifest: Manifest) -> list[str]:
-    config, read = manifest.config, Counter(manifest.counts["in"])
-    text = ", ".join(
-        [
-            counted(read["documents"], "document"),
-            human_bytes(read["text_bytes"]),
-            counted(read["tokens"], "token"),
-        ]
+def input_entry(read: Counter[str]) -> tuple[str, str]:
+    text = (
+        counted(read["documents"], "document"),
+        human_bytes(read["text_bytes"]),
+        counted(read["tokens"], "token"),
     )
+    files = f" from {counted(read['files'], 'file')}" if read["files"] else ""
+    held_out = f" ({read['validation_files']:,} for validation)" if read["validation_files"] else ""
+    return "input", ", ".join(text) + files + held_out
+
+
+def summary_lines(manifest: Manifest) -> list[str]:
+    source = manifest.source
     entries = [
-        ("input", text + (f" from {counted(read['files'], 'file')}" if read["files"] else "")),
+        *(
+            [("source", f"the documents whose {source['field']} is {source['value'][:100]!r}")]
+            if source
+            else []
+        ),
+        input_entry(Counter(manifest.counts["in"])),
         *(("sample", f'"{text}"') for text in manifest.samples),
         ("dropped", _dropped(manifest)),
-        ("recipe", recipe_line(config)),
+        ("recipe", recipe_line(manifest.config)),
     ]
     for split in SPLITS:
         if shards_of(manifest, split):

@@ -10,7 +10,7 @@ import dataclasses
 import itertools
 import random
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +18,9 @@ import numpy as np
 from maskmill.pipeline.plan.text_columns import declared_text_bytes
 from maskmill.schemas import storage
 from maskmill.schemas.config import Config
-from maskmill.schemas.tally import Tally
-from maskmill.transforms.read import FileSlice, read_slice
+from maskmill.schemas.tally import Tally, opening
+from maskmill.transforms.read import FileSlice, TextKind, read_slice
+from maskmill.transforms.read.streams.cleaning import SourcedText, like
 from maskmill.transforms.tokenize.sentences import piece_texts
 
 #: About how much text is read, and how much of it is tokenized.
@@ -29,12 +30,11 @@ FEWEST_SLICES, MOST_SLICES, MOST_REMOTE_SLICES = 40, 4096, 128
 _BYTES_PER_DOCUMENT = 64  # the overhead of one document, as bytes of text
 _USUAL_EXPANSION = 3
 _REMOTE_READERS = 16
-_OPENING_CHARACTERS = 100
 
 
 class SampledText(NamedTuple):
     content: bytes  # a document, or a piece of a long one
-    plain: bool
+    kind: TextKind
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,6 +48,8 @@ class CorpusSample:
     openings: list[str]  # the start of two documents
     share_read: float  # of the stored bytes
     cut_short: list[FileSlice]  # slices of which only the start was read
+    #: Estimates of the "documents" and "text_bytes" of each value of --sources-by that was seen.
+    sources: dict[str, Counter[str]]
 
     @property
     def scale(self) -> float:
@@ -61,12 +63,13 @@ class _SliceSample:
     represents: float  # how many stored bytes of the corpus this slice represents
     texts: list[bytes] = dataclasses.field(default_factory=list)
     openings: list[str] = dataclasses.field(default_factory=list)  # of the first two documents
-    plain: bool = False
+    kind: TextKind = TextKind()  # noqa: RUF009
     tally: Tally = dataclasses.field(default_factory=Tally)
     stored_bytes: int = 0  # how many of the slice's bytes were read
     scale: float = 1  # the bytes of the corpus that each byte read represents
     stride: int = 1  # if above 1, `texts` holds only every n-th piece of the documents
     seconds: float = 0
+    sources: defaultdict[str, Counter[str]] = dataclasses.field(default_factory=lambda: defaultdict(Counter))
 
 
 def sample_corpus(slices: list[FileSlice], config: Config) -> CorpusSample:
@@ -88,23 +91,25 @@ def sample_corpus(slices: list[FileSlice], config: Config) -> CorpusSample:
     pool = concurrent.futures.ThreadPoolExecutor(_REMOTE_READERS if is_remote else 1)
     try:
         probed = pool.map(probe, chosen, chosen.values())
-        by_file = itertools.groupby(probed, lambda found: found.file_slice.location)
+        by_file = itertools.groupby(probed, lambda found: found.file_slice.whole())
         probes = [found for own in pool.map(correct, [list(own) for _, own in by_file]) for found in own]
     finally:
         pool.shutdown(cancel_futures=True)
 
-    tally, estimates = Tally(), dict[str, float]()
+    tally, estimates, sources = Tally(), dict[str, float](), defaultdict[str, Counter[str]](Counter)
     for found in probes:
         tally.add(found.tally)
         for name, count in found.tally.counts.items():
             estimates[name] = estimates.get(name, 0) + count * found.scale
+        for value, own in found.sources.items():
+            sources[value].update({name: max(1, round(count * found.scale)) for name, count in own.items()})
     counts = Counter({name: round(count) for name, count in estimates.items()})
     cut_short = [found.file_slice for found in probes if found.stored_bytes < found.file_slice.stored_bytes]
     weight = counts["in.text_bytes"] + _BYTES_PER_DOCUMENT * counts["in.documents"]
     share_read = sum(found.stored_bytes for found in probes) / max(1, sum(s.stored_bytes for s in slices))
     is_everything = len(chosen) == len(slices) and not cut_short and weight <= SAMPLE_BYTES
     texts = (
-        [SampledText(text, found.plain) for found in probes for text in found.texts] if is_everything else []
+        [SampledText(text, found.kind) for found in probes for text in found.texts] if is_everything else []
     )
     openings = [opening for found in probes for opening in found.openings]
     return CorpusSample(
@@ -116,6 +121,7 @@ def sample_corpus(slices: list[FileSlice], config: Config) -> CorpusSample:
         openings=[*openings[:1], *openings[1:][-1:]],
         share_read=share_read,
         cut_short=cut_short,
+        sources=sources,
     )
 
 
@@ -156,7 +162,7 @@ def _probe(file_slice: FileSlice, represents: float, budget: float, config: Conf
             size = sum(map(len, batch.documents))
             counts.update({"in.documents": len(batch.documents), "in.text_bytes": size})
             found.texts += batch.documents
-            found.plain = batch.plain
+            found.kind = batch.kind
             found.stored_bytes += batch.stored_bytes
             weight += size + _BYTES_PER_DOCUMENT * len(batch.documents)
             if number == 0:
@@ -169,16 +175,13 @@ def _probe(file_slice: FileSlice, represents: float, budget: float, config: Conf
         else:
             found.stored_bytes, found.scale = file_slice.stored_bytes, represents / _weight(file_slice)
     found.seconds = time.thread_time() - started
-    found.openings = [_opening(text) for text in found.texts[:2]]
+    for text in (text for text in found.texts if isinstance(text, SourcedText)):
+        found.sources[text.value].update(documents=1, text_bytes=len(text))
+    found.openings = [opening(text) for text in found.texts[:2]]
     if weight > (held := max(2 * budget, SAMPLE_BYTES)):  # one document can be 256 MiB
         found.stride = int(2 * weight / held)
         found.texts = _pieces(found.texts, config)[:: found.stride]
     return found
-
-
-def _opening(document: bytes) -> str:
-    text = document[: 4 * _OPENING_CHARACTERS + 4].decode(errors="ignore")
-    return text[:_OPENING_CHARACTERS] + ("…" if len(text) > _OPENING_CHARACTERS else "")
 
 
 def filters_whole_documents(config: Config) -> bool:
@@ -204,7 +207,9 @@ def _pieces(texts: list[bytes], config: Config) -> list[bytes]:
     config = dataclasses.replace(config, max_seq_length=min(config.max_seq_length, 4096))
     if filters_whole_documents(config) or len(piece_texts(max(texts, key=len, default=b""), config)) == 1:
         return texts
-    return [piece for text in texts for part in piece_texts(text, config) if (piece := part.strip())]
+    return [
+        like(text, piece) for text in texts for part in piece_texts(text, config) if (piece := part.strip())
+    ]
 
 
 def _subsample(probes: list[_SliceSample], weight: int, config: Config) -> list[SampledText]:
@@ -213,7 +218,7 @@ def _subsample(probes: list[_SliceSample], weight: int, config: Config) -> list[
     if not texts:
         return []
     represents = np.repeat([found.scale * found.stride for found in probes], counts)
-    is_plain = np.repeat([found.plain for found in probes], counts)
+    is_plain = np.repeat([found.kind.plain for found in probes], counts)
     sizes = np.fromiter(map(len, texts), np.int64, len(texts))
     # A piece can be taken only once, so the most heavily weighted ones (ignoring the top 1%) limit the rate.
     by_scale = np.argsort(represents)
@@ -223,4 +228,4 @@ def _subsample(probes: list[_SliceSample], weight: int, config: Config) -> list[
     # Stratify by size. Otherwise a few long pieces more or fewer would skew the sample.
     order = np.argsort(np.frexp(sizes)[1], kind="stable")
     taken = order[np.diff(np.floor(np.cumsum(represents[order] * share) + 0.5), prepend=0) > 0]
-    return [SampledText(texts[number], bool(is_plain[number])) for number in taken.tolist() or [0]]
+    return [SampledText(texts[number], TextKind(bool(is_plain[number]))) for number in taken.tolist() or [0]]

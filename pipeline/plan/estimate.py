@@ -6,29 +6,27 @@ import shutil
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from maskmill.pipeline.building import check_call, checked_temp_dir
+from maskmill.pipeline.console.sources import largest_sources
 from maskmill.pipeline.console.summary import counted, entry_line, human_bytes, recipe_line
 from maskmill.pipeline.plan.corpus_sample import CorpusSample, filters_whole_documents, sample_corpus
-from maskmill.pipeline.plan.trial import Stored, Tokenized, store_sample, tokenize_sample
+from maskmill.pipeline.plan.extrapolation import dropped_in, extrapolate
 from maskmill.pipeline.runners.resources import usable_cores
 from maskmill.pipeline.runners.workers import THREADS_SPEEDUP, Workers, choose_workers
 from maskmill.schemas import storage
-from maskmill.schemas.config import Config, makes_pairs
-from maskmill.schemas.errors import DataError
+from maskmill.schemas.config import Config
 from maskmill.schemas.manifest import MANIFEST_NAME, SPLITS
-from maskmill.schemas.tally import sum_tallies
-from maskmill.transforms.mask.masked_shard import tokenizer_weights
+from maskmill.schemas.tally import VALIDATION_FILES, sum_tallies
 from maskmill.transforms.read import review
 from maskmill.transforms.read.files.workload import Workload, plan_workload, stored_bytes
-from maskmill.transforms.shuffle.layout import ShardPlan, plan_shards, stored_tokens
-from maskmill.transforms.tokenize.census import Census
+from maskmill.transforms.shuffle.layout import stored_tokens
 from maskmill.transforms.tokenize.encoding.library import use_one_thread
+from maskmill.transforms.tokenize.filters import load_exclusions
 from maskmill.transforms.tokenize.losses import loss_warnings
-from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, load_tokenizer
-from maskmill.transforms.write.warnings import find_warnings
+from maskmill.transforms.tokenize.tokenizer.loading import load_tokenizer
+from maskmill.transforms.write.warnings import corpus_warnings, find_warnings
 
 # Costs that a trial run can't measure. docs/plan.md compares the estimates with real builds.
 _START_SECONDS = 2.5  # importing Beam and loading the kernels
@@ -50,6 +48,8 @@ class Plan:
     tokens: int  # of text
     dropped: dict[str, int]
     splits: dict[str, dict[str, int]]  # rows, sequences, tokens as stored, shards and bytes
+    #: With --sources-by, the documents, text_bytes and tokens of each value that the sample shows.
+    sources: dict[str, dict[str, int]]
     rows: int
     shards: int
     bytes: int
@@ -67,6 +67,7 @@ def plan(
     output: str | None,
     config: Config,
     *,
+    validation: Sequence[str] = (),
     workers: int | None,
     overwrite: bool,
     temp_dir: str | None,
@@ -78,18 +79,22 @@ def plan(
         storage.check_writable(output)
     use_one_thread()  # as a worker has
     started = time.process_time()
-    workload = plan_workload(inputs, config, exclude=output)
+    workload = plan_workload(inputs, config, validation=validation, exclude=output)
     tokenizer = load_tokenizer(config)
     seconds = _START_SECONDS + time.process_time() - started
     chosen = choose_workers(workload.text_bytes, config, tokenizer, count=workers)
     workers = chosen.count
-    sample = sample_corpus([part for task in workload.tasks for part in task], config)
+    sample = sample_corpus(workload.slices, config)
     tally = sum_tallies([workload.tally, sample.tally])
     warnings = [*tokenizer.warnings, *tally.warning_lines()]
     if sample.share_read >= 1:  # these compare all files
         warnings += review(tally, config)
 
-    counts, tokenized, shards, writing_seconds = _estimate(sample, tokenizer, config)
+    exclusions = load_exclusions(config, workload.slices)
+    counts, tokenized, shards, writing_seconds, sources, remarks = extrapolate(
+        sample, tokenizer, config, exclusions
+    )
+    counts[VALIDATION_FILES] = tally.counts[VALIDATION_FILES]
     scale = sample.scale
     splits = {
         split: {
@@ -105,7 +110,9 @@ def plan(
 
     share = readers = _busiest_share(_loads(workload, workers), chosen)
     if share > 1.5 / workers:  # one worker decompresses a large file, but all share its text
-        workload = plan_workload(inputs, config, exclude=output, workers=workers, has_relay=True)
+        workload = plan_workload(
+            inputs, config, validation=validation, exclude=output, workers=workers, has_relay=True
+        )
         share = _busiest_share(_loads(workload, workers), chosen)
     if chosen.are_processes:  # each fills a word cache of its own
         seconds += _LAUNCHER_SECONDS + workers * _SECONDS_FOR_A_PROCESS + tokenized.seconds_for(scale * share)
@@ -128,7 +135,9 @@ def plan(
             f"the figures rest on the {kept:,} of {len(sample.texts):,} sampled documents that pass the filters"
         )
     warnings += [
+        *remarks,
         *loss_warnings(counts, tokenizer),
+        *corpus_warnings(counts),
         *find_warnings(counts, config, tokenizer.vocabulary.frame),
     ]
     warnings = sorted(set(warnings))  # as the build lists them
@@ -143,8 +152,9 @@ def plan(
         documents=counts["in.documents"],
         text_bytes=counts["in.text_bytes"],
         tokens=counts["in.tokens"],
-        dropped={k.removeprefix("dropped."): n for k, n in sorted(_dropped(counts).items())},
+        dropped={k.removeprefix("dropped."): n for k, n in sorted(dropped_in(counts).items())},
         splits=splits,
+        sources=sources,
         rows=totals["rows"],
         shards=totals["shards"],
         bytes=totals["bytes"],
@@ -168,6 +178,7 @@ def plan_lines(plan: Plan) -> list[str]:
         *(("sample", f'"{opening}"') for opening in plan.samples),
         ("dropped", ", ".join(dropped) or "nothing in the sample"),
         ("recipe", recipe_line(config)),
+        *largest_sources({repr(value[:100]): size for value, size in plan.sources.items()}),
     ]
     for name, split in plan.splits.items():
         fill = split["tokens"] / split["rows"] / config.max_seq_length
@@ -182,65 +193,6 @@ def plan_lines(plan: Plan) -> list[str]:
     read, tokenized = (f"{100 * share:.3g}%" for share in (plan.share_read, plan.share_tokenized))
     title = f"Estimated by reading {read} of the input and tokenizing {tokenized}; nothing was written"
     return [title, *(entry_line(label, content) for label, content in entries)]
-
-
-def _estimate(
-    sample: CorpusSample, tokenizer: Tokenizer, config: Config
-) -> tuple[Counter[str], Tokenized, list[ShardPlan], float]:
-    """Returns the estimated counts, the tokenized sample, the planned shards and the CPU time to write them."""
-    # A sample shows too few of the duplicates, and too few held-out documents, to count them.
-    trial = (
-        config if sample.is_everything else dataclasses.replace(config, dedup=False, validation_fraction=0)
-    )
-    texts = sample.texts[:1] if makes_pairs(config) and sample.counts["in.documents"] == 1 else sample.texts
-    weights = tokenizer_weights(config, tokenizer)
-    tokenized = tokenize_sample(texts, tokenizer, trial)
-    census = tokenized.census
-    if not sample.is_everything and not census.tokens.total():
-        raise DataError("the sample has no text to tokenize; check the input, --text-field and any filters")
-    tally = dataclasses.replace(census.tally, counts=census.tally.counts + _dropped(sample.counts))
-    checked = dataclasses.replace(census, tally=tally)
-    trial_shards = plan_shards(checked, trial)  # raises what the build would
-
-    def store(shard: ShardPlan) -> Stored:
-        return store_sample(tokenized, shard, tokenizer.vocabulary, trial, weights)
-
-    whole = ShardPlan("train", 0, 0, 2**63 - 1, census.tokens["train"])
-    store_sample(
-        dataclasses.replace(tokenized, block=tokenized.block[:40]),
-        whole,
-        tokenizer.vocabulary,
-        trial,
-        weights,
-    )
-    if sample.is_everything:
-        stored = list(map(store, trial_shards))
-        counts = sum((shard.counts for shard in stored), Counter({**sample.counts, **census.tally.counts}))
-        return counts, tokenized, trial_shards, sum(shard.seconds for shard in stored)
-
-    scale, read = sample.scale, sample.counts.copy()
-    counts, seconds = _scaled(census.tally.counts, scale), 0.0
-    if filters_whole_documents(config):  # then only the trial can tell how much of what was read is kept
-        del read["in.documents"], read["in.text_bytes"]
-    for split, share in zip(
-        SPLITS, (1 - config.validation_fraction, config.validation_fraction), strict=True
-    ):
-        if split == "train" or share * sample.counts["in.documents"] >= 0.5:
-            result = store(dataclasses.replace(whole, split=split))
-            counts += _scaled(result.counts, scale * share)
-            seconds += result.seconds * scale * share
-    tokens = Counter({split: counts[f"{split}.text_tokens"] for split in SPLITS})
-    shards = plan_shards(Census(tokens=tokens, reserve=census.reserve), config)
-    replaced: dict[str, Any] = {f"{split}.shards": sum(s.split == split for s in shards) for split in SPLITS}
-    return Counter({**counts, **read, **replaced}), tokenized, shards, seconds
-
-
-def _dropped(counts: Counter[str]) -> Counter[str]:
-    return Counter({name: count for name, count in counts.items() if count and name.startswith("dropped.")})
-
-
-def _scaled(counts: Counter[str], scale: float) -> Counter[str]:
-    return Counter({name: max(1, round(count * scale)) for name, count in counts.items() if count})
 
 
 def _loads(workload: Workload, workers: int) -> list[int]:
@@ -265,6 +217,10 @@ def _limits(
         yield "a sample can't show how much --dedup will drop, so the figures assume that it drops nothing"
     if config.validation_fraction and not sample.is_everything:
         yield "the validation figures are expected values; the real ones depend on which documents are held out"
+    if workload.tally.counts[VALIDATION_FILES] and not sample.is_everything:
+        yield "the figures assume that no training document equals one of --validation-input"
+    if config.sources_by and not sample.is_everything:
+        yield "the sources' sizes come from the sample, which may miss the small ones"
     if sample.share_read < 1:
         yield "a broken record or another language in the part that was not read would go unnoticed"
     largest = max(workload.tasks, key=stored_bytes)[0]

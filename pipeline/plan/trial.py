@@ -17,6 +17,8 @@ from maskmill.schemas.config import Config, makes_pairs
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.mask.masked_shard import masked_batches
 from maskmill.transforms.pack.assemble import assemble_rows
+from maskmill.transforms.read import TextKind
+from maskmill.transforms.read.streams.cleaning import sourced
 from maskmill.transforms.shuffle.layout import ShardPlan
 from maskmill.transforms.shuffle.shuffled_shard import ShardInfo
 from maskmill.transforms.tokenize.batching import DocumentBatcher
@@ -24,6 +26,7 @@ from maskmill.transforms.tokenize.blocks import encode_block, key_range, merge_b
 from maskmill.transforms.tokenize.census import Census, sum_censuses
 from maskmill.transforms.tokenize.encoding.cache import MAX_WORDS
 from maskmill.transforms.tokenize.encoding.encoder import Encoder
+from maskmill.transforms.tokenize.filters import Exclusions
 from maskmill.transforms.tokenize.pieces import DocumentTokenizer
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, Vocabulary
 from maskmill.transforms.write.shard_file import write_shard_file
@@ -58,19 +61,21 @@ class Stored:
     seconds: float
 
 
-def tokenize_sample(texts: list[SampledText], tokenizer: Tokenizer, config: Config) -> Tokenized:
+def tokenize_sample(
+    texts: list[SampledText], tokenizer: Tokenizer, config: Config, exclusions: Exclusions
+) -> Tokenized:
     started = time.process_time()
     encoder = Encoder(
         tokenizer, fast_path=config.fast_path
     )  # the worker shares its tables for as long as it lives
     encoder.warm_up()
-    worker = DocumentTokenizer(tokenizer, config)
+    worker = DocumentTokenizer(tokenizer, config, exclusions)
     loading_seconds = time.process_time() - started
-    worker.tokenize([b"Loads the kernels."], plain=False)
+    worker.tokenize([sourced(b"Loads the kernels.", "")], TextKind())
     texts = random.Random(0).sample(texts, len(texts))
 
     started = time.process_time()
-    results = [worker.tokenize(documents, plain=plain) for documents, plain in _batches(texts)]
+    results = list(itertools.starmap(worker.tokenize, _batches(texts)))
     block = merge_blocks([block for block, _ in results])
     run_bytes = len(encode_block(block))
     seconds = time.process_time() - started
@@ -81,9 +86,7 @@ def tokenize_sample(texts: list[SampledText], tokenizer: Tokenizer, config: Conf
             repeated.append(text)
             repeated_size += len(text.content)
     started = time.process_time()
-    encode_block(
-        merge_blocks([worker.tokenize(batch, plain=plain)[0] for batch, plain in _batches(repeated)])
-    )
+    encode_block(merge_blocks([worker.tokenize(*batch)[0] for batch in _batches(repeated)]))
     known_word_seconds = min(seconds, (time.process_time() - started) * size / max(1, repeated_size))
 
     words = {word for text in repeated for word in text.content.split()}
@@ -105,7 +108,12 @@ def tokenize_sample(texts: list[SampledText], tokenizer: Tokenizer, config: Conf
 
 
 def store_sample(
-    tokenized: Tokenized, plan: ShardPlan, vocabulary: Vocabulary, config: Config, weights: dict[int, float]
+    tokenized: Tokenized,
+    plan: ShardPlan,
+    reserve: bytes,
+    vocabulary: Vocabulary,
+    config: Config,
+    weights: dict[int, float],
 ) -> Stored:
     """Makes the shard of a plan. For pairs it may draw only some dupes, and then counts the rest as alike."""
     dupes = config.dupe_factor
@@ -118,7 +126,7 @@ def store_sample(
         split=plan.split, number=0, config=config, vocabulary=vocabulary, content="", input_tally=Tally()
     )
     read = functools.partial(key_range, tokenized.block)
-    rows = assemble_rows(plan, read, tokenized.census.reserve, vocabulary, config, tally)
+    rows = assemble_rows(plan, read, reserve, vocabulary, config, tally)
     for _, batches in itertools.groupby(masked_batches(info, rows, tally, weights), lambda batch: batch.part):
         with open(os.devnull, "wb") as file:
             shard, _index = write_shard_file(file, info, batches)
@@ -128,10 +136,9 @@ def store_sample(
     return Stored(Counter(counts), (time.process_time() - started) * scale)
 
 
-def _batches(texts: list[SampledText]) -> Iterator[tuple[list[bytes], bool]]:
+def _batches(texts: list[SampledText]) -> Iterator[tuple[list[bytes], TextKind]]:
     batcher = DocumentBatcher()
-    for start in range(0, len(texts), 64):
-        for plain in (False, True):
-            documents = [text.content for text in texts[start : start + 64] if text.plain == plain]
-            yield from batcher.add(documents, plain=plain)
+    for some in (texts[start : start + 64] for start in range(0, len(texts), 64)):
+        for kind in sorted({text.kind for text in some}):
+            yield from batcher.add([text.content for text in some if text.kind == kind], kind)
     yield from batcher.finish()

@@ -160,7 +160,9 @@ def _segments(
 def _rows_by_shard(manifest: Manifest, split: str, dupe: int) -> list[tuple[Shard, range]]:
     """Each shard's rows that have this dupe's mask."""
     if not (shards := shards_of(manifest, split)):
-        raise UsageError(f"the dataset has no {split} split; build one with --validation-fraction")
+        raise UsageError(
+            f"the dataset has no {split} split; build one with --validation-fraction or --validation-input"
+        )
     if dupe >= (dupes := max(1, dupes_of(manifest.config, split))):
         raise UsageError(f"--dupe {dupe} is too high for the {split} split; give 0 to {dupes - 1}")
     entry = dupe if makes_pairs(manifest.config) else 0

@@ -6,7 +6,6 @@ from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 import numpy as np
-import xxhash
 
 from maskmill.pipeline.console.progress import progress_bar
 from maskmill.pipeline.runners.process_map import process_map
@@ -14,6 +13,7 @@ from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError
 from maskmill.transforms.read import FileSlice, Place, read_with_places
 from maskmill.transforms.read.files.workload import plan_workload, stored_bytes
+from maskmill.transforms.tokenize.filters import identities_of, public_ids
 
 
 class SearchResult(NamedTuple):
@@ -43,8 +43,7 @@ def _search(task: tuple[FileSlice, ...], *, config: Config, ids: Set[int]) -> Se
     for file_slice in task:
         try:
             for documents, place_of in read_with_places(file_slice, config):
-                hashes = np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, documents)), ">u8")
-                batch_ids = (hashes[::2] >> 1).astype(np.int64)
+                batch_ids = public_ids(identities_of(documents))
                 for index in np.flatnonzero(np.isin(batch_ids, wanted)).tolist():
                     if (document_id := int(batch_ids[index])) not in result.places:
                         result.places[document_id] = place_of(index)

@@ -11,7 +11,15 @@ from maskmill.pipeline.verify.mask_checks import SCHEME_CHECKS, WEIGHT_GROUPS, S
 from maskmill.pipeline.verify.probability import tolerance
 from maskmill.pipeline.verify.row_checks import TokenKinds
 from maskmill.schemas.config import makes_pairs
-from maskmill.schemas.manifest import MANIFEST_NAME, RECIPE_VERSION, SPLITS, Manifest, stored_files
+from maskmill.schemas.manifest import (
+    MANIFEST_NAME,
+    RECIPE_VERSION,
+    SPLITS,
+    Manifest,
+    flat_counts,
+    stored_files,
+)
+from maskmill.schemas.tally import has_validation_input
 
 
 def listing_faults(manifest: Manifest, kinds: TokenKinds) -> Iterator[Fault]:
@@ -24,7 +32,8 @@ def listing_faults(manifest: Manifest, kinds: TokenKinds) -> Iterator[Fault]:
     places = [(SPLITS.index(shard.split), shard.number, shard.part) for shard in manifest.shards]
     if any(first >= second for first, second in itertools.pairwise(places)):
         yield Fault(MANIFEST_NAME, "shards", "are not in order of split, number and part")
-    if not manifest.config.validation_fraction and any(shard.split != "train" for shard in manifest.shards):
+    may_hold_out = manifest.config.validation_fraction or has_validation_input(flat_counts(manifest))
+    if not may_hold_out and any(shard.split != "train" for shard in manifest.shards):
         yield Fault(MANIFEST_NAME, "shards", "some are for validation, but validation_fraction is 0")
 
     ids, values = manifest.special_ids, [[shard.split, shard.values_hash] for shard in manifest.shards]
@@ -35,10 +44,7 @@ def listing_faults(manifest: Manifest, kinds: TokenKinds) -> Iterator[Fault]:
 
 
 def count_faults(manifest: Manifest, sums: Mapping[str, Sums]) -> Iterator[Fault]:
-    config = manifest.config
-    stated = Counter(
-        {f"{group}.{name}": n for group, named in manifest.counts.items() for name, n in named.items()}
-    )
+    config, stated = manifest.config, flat_counts(manifest)
     names = ["rows", "sequences", "tokens", "predictions", "masked"]
     names += ["pairs_labelled_1"] if makes_pairs(config) else ["documents", "text_tokens"]
     if SCHEME_CHECKS[config.masking].budget and manifest.recipe_version <= RECIPE_VERSION:

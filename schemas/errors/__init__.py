@@ -43,6 +43,7 @@ def spelled_as(keywords: Collection[str], words: Collection[str]) -> Iterator[No
         keyword, following = found[1].replace("-", "_"), found[2]
         if keyword not in keywords:
             return found[0]
+        keyword = keyword.removesuffix("_input")  # `build` calls --validation-input `validation`
         if following in words:
             return f'{keyword}="{following}"'
         if following and (following[0].isdigit() or following.title() in ("True", "False")):

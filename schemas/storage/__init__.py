@@ -6,6 +6,7 @@ Failures are `OSError`s. Requests to a store are retried, and an outage that las
 import concurrent.futures
 import functools
 import os
+import re
 import uuid
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
@@ -18,6 +19,7 @@ from maskmill.schemas.storage import clients
 from maskmill.schemas.storage.remote_file import RemoteFile, request
 
 _Result = TypeVar("_Result")
+_WILDCARD = re.compile(r"[*?\[]")
 
 
 class TranscodedError(DataError):
@@ -78,6 +80,16 @@ def _info(system: fs.FileSystem, path: str) -> fs.FileInfo:
             if "PERMISSION_DENIED" not in str(error):  # reading named files needs no permission to list
                 raise
     return info
+
+
+def split_pattern(location: str) -> tuple[str, tuple[str, ...]]:
+    """The folder before the first wildcard that isn't part of a real name, and the parts after it."""
+    parts = location.split("/")
+    for index in range(3 if is_remote(location) else 1, len(parts)):
+        path = "/".join(parts[: index + 1])
+        if _WILDCARD.search(parts[index]) and not (stat(path) if is_remote(path) else os.path.exists(path)):
+            return "/".join(parts[:index]) or "/", tuple(parts[index:])
+    return location, ()
 
 
 def list_files(folder: str) -> list[Entry]:

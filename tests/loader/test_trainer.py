@@ -245,3 +245,22 @@ def test_a_model_that_would_be_trained_wrongly_is_refused(mlm, nsp, tmp_path):
     ]:
         with pytest.raises(UsageError, match=fault):
             trainer_inputs(model, data.path, arguments(tmp_path))
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_group_is_validated_by_member_and_cannot_change_under_checkpoints(tmp_path, ranks):
+    for seed, name in enumerate(["de", "en", "tiny"]):
+        write_dataset(tmp_path / "web" / name, [20], [3] * (name != "tiny"), seed=seed)
+    mixture = Mixture(sources={"web": tmp_path / "web/*"})
+
+    def run():
+        args = arguments(tmp_path / "run", max_steps=2, save_strategy="steps", save_steps=1)
+        with pytest.warns(UserWarning, match="left out of validation: web/tiny"):
+            trainer = new_trainer(mixture, args)
+        trainer.train()
+        return [name for name in trainer.evaluate() if name.endswith("loss")]
+
+    assert on_ranks(ranks, run) == [["eval_web/de_loss", "eval_web/en_loss"]] * ranks
+    write_dataset(tmp_path / "web/it", [20])
+    with pytest.raises(UsageError, match=r"'web' matched other folders.*would resume with other rows"):
+        trainer_inputs(new_model(), mixture, arguments(tmp_path / "run"))

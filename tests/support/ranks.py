@@ -17,6 +17,10 @@ import torch.distributed as dist
 
 from support import ROOT
 
+# The first backward pass starts a thread for each device, after which forks can't use autograd. Later tests
+# register fake devices, so it is made now.
+torch.ones(1, requires_grad=True).backward()
+
 
 def on_ranks(count, function, *arguments):
     """Each rank's result. They are forks, so no framework's global state is left in this process."""

@@ -8,13 +8,14 @@ slices reads for itself, so that the documents never depend on where the file wa
 from maskmill.transforms.read.corpus_checks import review
 from maskmill.transforms.read.files.listing import find_files
 from maskmill.transforms.read.files.slicing import plan_slices
-from maskmill.transforms.read.reader import Place, Texts, read_slice, read_with_places
+from maskmill.transforms.read.reader import Place, TextKind, Texts, read_slice, read_with_places
 from maskmill.transforms.read.streams.cleaning import normalise
 from maskmill.transforms.read.streams.input_file import FileSlice
 
 __all__ = [
     "FileSlice",
     "Place",
+    "TextKind",
     "Texts",
     "find_files",
     "normalise",

@@ -22,9 +22,14 @@ from maskmill.transforms.read.streams.input_file import FileSlice, InputFile, on
 _MAX_BATCH_DOCUMENTS = 1 << 17
 
 
+class TextKind(NamedTuple):
+    plain: bool = False  # from plain text, where a line is taken for a sentence
+    is_validation: bool = False  # from --validation-input
+
+
 class Texts(NamedTuple):
     documents: list[bytes]  # at least one; each is valid UTF-8, stripped, not empty, with line feeds
-    plain: bool  # from plain text, where a line is taken for a sentence
+    kind: TextKind
     stored_bytes: int  # about how many bytes of the stored file they took
 
 
@@ -47,25 +52,26 @@ def read_slices(
 ) -> Iterator[Texts]:
     """A batch can span small files. A full one is held until more comes, so that the last gets the remaining bytes."""
     batch: list[bytes] = []
-    size, is_plain = 0, False
+    size, kind = 0, TextKind()
     before = reached = reported = (
         0  # the stored bytes of earlier slices, of all documents, of earlier batches
     )
     for file_slice in slices:
         with _opened(file_slice, config, tally, relay) as (source, files):
             for file, sniffed in files:
+                files_kind = TextKind(sniffed.format == "text", file_slice.is_validation)
                 for group in filter(None, _documents(file, sniffed)):
                     is_full = size >= limits.BATCH_BYTES or len(batch) >= _MAX_BATCH_DOCUMENTS
-                    if batch and (is_full or is_plain != (sniffed.format == "text")):
-                        yield Texts(batch, is_plain, reached - reported)
+                    if batch and (is_full or kind != files_kind):
+                        yield Texts(batch, kind, reached - reported)
                         batch, size, reported = [], 0, reached
                     batch += group
-                    size, is_plain = size + sum(map(len, group)), sniffed.format == "text"
+                    size, kind = size + sum(map(len, group)), files_kind
                     reached = max(reached, before + min(source.position, file_slice.end) - file_slice.start)
             source.check_unchanged()
         before += file_slice.stored_bytes
     if batch:
-        yield Texts(batch, is_plain, before - reported)
+        yield Texts(batch, kind, before - reported)
 
 
 def read_with_places(
@@ -122,9 +128,10 @@ def _documents(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
         return
     source.find(FORMAT + sniffed.format)
     known = formats()[sniffed.format]
-    if source.config.where and "text_field" not in known.options:
+    if (source.config.where or source.config.sources_by) and "text_field" not in known.options:
+        option = "--where" if source.config.where else "--sources-by"
         raise source.error(
-            f"is read as {sniffed.format}, which has no fields for --where; leave out one of them"
+            f"is read as {sniffed.format}, which has no fields for {option}; leave out one of them"
         )
     for group in known.read(source, sniffed):
         if max(map(len, group), default=0) > limits.MAX_RECORD_BYTES:

@@ -11,7 +11,7 @@ from maskmill.schemas.config import Config, keyword_errors
 from maskmill.schemas.tally import Tally, sum_tallies
 from maskmill.transforms.read.files.relay import relay_for
 from maskmill.transforms.read.files.workload import CLUSTER_WORKERS, Workload, input_list, plan_workload
-from maskmill.transforms.read.reader import read_slices
+from maskmill.transforms.read.reader import TextKind, read_slices
 from maskmill.transforms.read.streams.input_file import FileSlice
 from maskmill.transforms.runtime.context import Parcel, context_of
 from maskmill.transforms.runtime.elements import count
@@ -26,7 +26,7 @@ class Documents:
     """A batch of documents, with the counts of what reading them dropped."""
 
     _utf8: list[bytes]
-    _plain: bool
+    _kind: TextKind
     _tally: Tally
     _ends_task: str | None = None  # names the task, in its last batch
     _origin: Origin | None = None
@@ -77,7 +77,7 @@ def _read(tasks: Parcel, config: Config, relay: Parcel, monitor: Monitor) -> Ite
         for task in tasks.open():
             tally = sum_tallies([task.tally])
             for texts in read_slices(task.slices, config, tally, opened_relay):
-                yield Documents(texts.documents, texts.plain, Tally(), _origin=(task.slices, config))
+                yield Documents(texts.documents, texts.kind, Tally(), _origin=(task.slices, config))
                 monitor.advance(texts.stored_bytes)
             count(tally)
-            yield Documents([], False, tally, task.name)
+            yield Documents([], TextKind(), tally, task.name)

@@ -10,7 +10,9 @@ Its work folder holds:
     job         names the input files and the options
     lease       on an object store, who is building
     superseded  the files of the dataset that is being replaced
-    committed   the job, and a hash of the manifest that it is writing
+    committed   the job, and a hash of each manifest that it is writing
+
+With --sources-by, the datasets lie in folders of the output folder, and share its work folder.
 """
 
 import contextlib
@@ -25,7 +27,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, BinaryIO
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import msgspec
 import pyarrow as pa
@@ -38,14 +40,18 @@ from maskmill.schemas.manifest import (
     RECIPE_VERSION,
     WORK_FOLDER,
     Manifest,
-    StoredFile,
     decode_manifest,
+    encode_manifest,
 )
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
 
 
 def name_for(*dependencies: object) -> str:
     return hashlib.sha256(ascii(dependencies).encode()).hexdigest()[:32]
+
+
+def name_of(manifest: Manifest) -> str:
+    return name_for(encode_manifest(manifest))
 
 
 def recipe_of(options: object, tokenizer: Tokenizer) -> str:
@@ -67,6 +73,7 @@ class Destination:
     recipe: str
     #: Names the recipe and the input files, where those are known.
     job: str | None = None
+    has_sources: bool = False
 
     def path(self, name: str) -> str:
         return storage.join(self.folder, name)
@@ -74,8 +81,22 @@ class Destination:
     def work(self, *names: str) -> str:
         return storage.join(self.folder, WORK_FOLDER, *names)
 
-    def current_manifest(self) -> Manifest | None:
-        location = self.path(MANIFEST_NAME)
+    def current_manifests(self, *, with_others: bool = False) -> dict[str, Manifest]:
+        """The datasets that this build would replace, by their folders. The output folder's own is "".
+
+        Others are those in its folders that --sources-by didn't make.
+        """
+        found = {"": self.current_manifest()}
+        for entry in storage.list_files(self.folder) if self.has_sources else ():
+            folder, _, name = entry.location[len(self.folder) + 1 :].partition("/")
+            if name == MANIFEST_NAME:
+                with contextlib.suppress(UsageError):
+                    if (manifest := self.current_manifest(folder)) and (manifest.source or with_others):
+                        found[folder] = manifest
+        return {folder: manifest for folder, manifest in found.items() if manifest}
+
+    def current_manifest(self, folder: str = "") -> Manifest | None:
+        location = self.path(storage.join(folder, MANIFEST_NAME))
         if storage.stat(location) is None:
             return None
         try:
@@ -91,12 +112,15 @@ class Destination:
         found = storage.stat(self.folder)
         if found and not found.is_folder:
             raise UsageError(f"--output {self.folder} is a file; give a folder")
-        if self.current_manifest() and not self.overwrite:
-            raise self.taken()
+        job, own = self.load("committed") or (None, dict[str, str]())
+        for folder, manifest in {} if self.overwrite else self.current_manifests().items():
+            if not (job and job == self.job and own.get(folder) == name_of(manifest)):
+                raise self.taken(folder)
 
-    def taken(self) -> UsageError:
+    def taken(self, folder: str) -> UsageError:
         return UsageError(
-            f"{self.folder} already holds a dataset; add --overwrite to replace it, or choose another --output"
+            f"{self.path(folder).rstrip('/')} already holds a dataset; "
+            "add --overwrite to replace it, or choose another --output"
         )
 
     def save(self, name: str, record: Any) -> None:
@@ -111,9 +135,9 @@ class Destination:
             return None
 
     def claimed(self) -> list[str]:
-        return [
-            unquote(entry.location.rsplit("/", 1)[1]) for entry in storage.list_files(self.work("claims"))
-        ]
+        """Earlier releases wrote "/" as "%2F"."""
+        folder = self.work("claims")
+        return [unquote(entry.location[len(folder) + 1 :]) for entry in storage.list_files(folder)]
 
     @contextlib.contextmanager
     def scratch_file(self) -> Iterator[BinaryIO]:
@@ -130,11 +154,15 @@ class Destination:
         finally:
             storage.delete(path)
 
+    def _claim(self, name: str) -> None:
+        # A source's folder and a file's name together may be too long for the name of a file.
+        if name != MANIFEST_NAME:
+            storage.write_bytes(self.work("claims", name), b"")
+
     def publish(self, file: BinaryIO, name: str) -> None:
         """Makes a scratch file appear whole in the output folder. Doing so twice, even at once, is harmless."""
         file.flush()
-        if name != MANIFEST_NAME:
-            storage.write_bytes(self.work("claims", quote(name, safe="")), b"")
+        self._claim(name)
         if storage.is_remote(self.folder):
             storage.write_bytes(self.path(name), _mapped(file))
         else:
@@ -143,11 +171,17 @@ class Destination:
             if hasattr(os, "posix_fadvise"):  # starts the write to disk, which the commit would wait for
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    def publish_bytes(self, name: str, data: bytes) -> StoredFile:
+    def publish_bytes(self, name: str, data: bytes, *, same_as: str | None = None) -> None:
+        """`same_as` names a published file with this content. Where the file system allows, both are one file."""
         with self.scratch_file() as file:
+            if same_as and not storage.is_remote(self.folder):
+                self._claim(name)
+                with contextlib.suppress(OSError):
+                    os.makedirs(os.path.dirname(self.path(name)), exist_ok=True)
+                    os.link(self.path(same_as), link := f"{file.name}.link")
+                    return os.replace(link, self.path(name))
             file.write(data)
             self.publish(file, name)
-        return StoredFile(path=name, bytes=len(data), checksum=hashlib.sha256(data).hexdigest())
 
 
 def _mapped(file: BinaryIO) -> pa.Buffer:

@@ -8,13 +8,13 @@ from maskmill.schemas.config import MASKING_OPTIONS, READING_OPTIONS, Config, ma
 from maskmill.schemas.errors import UsageError
 
 _OWN = {
-    "ReadDocuments": (*READING_OPTIONS, "where"),
+    "ReadDocuments": (*READING_OPTIONS, "where", "sources_by"),
     "Shuffle": ("shard_tokens", "num_shards"),
     "Pack": ("packing", "short_seq_prob", "dedup"),
     "Mask": MASKING_OPTIONS,
 }
 #: Every step from `Tokenize` on depends on these.
-_COMMON = ("tokenizer", "objective", "max_seq_length", "seed")
+_COMMON = ("tokenizer", "objective", "max_seq_length", "seed", "sources_by")
 
 
 def own_options(step: str, config: Config) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def after_step(step: str, made_with: Config, config: Config) -> Config:
 
 def check_same(step: str, made_with: Config, config: Config, names: Iterable[str] = ()) -> None:
     """Compares the named options, or else all but those for reading."""
-    for name in names or [name for name in vars(config) if name not in _OWN["ReadDocuments"]]:
+    for name in names or [name for name in vars(config) if name not in (*READING_OPTIONS, "where")]:
         if getattr(made_with, name) != getattr(config, name):
             raise UsageError(
                 f"{step} and an earlier step were given different configs: {name} is {getattr(config, name)!r} "

@@ -29,13 +29,16 @@ class ShardPlan:
     pieces: int = 0
     #: For pairs, if the shard has too few documents: the wider range of keys that its random Bs come from.
     pool: tuple[int, int] | None = None
+    source: int = 0
+
+    @property
+    def weight(self) -> int:
+        return self.tokens + TOKENS_PER_PIECE * self.pieces
 
     def ranges(self) -> list[tuple[int, int]]:
-        """The ranges of keys that it is made from, one after the other."""
-        if self.pool:
-            return [self.pool]
-        weight = self.tokens + TOKENS_PER_PIECE * self.pieces
-        return _divide(self.low, self.high, -(-weight // RANGE_TOKENS) or 1)
+        """The ranges of full keys that it is made from, one after the other."""
+        low, high = (self.source * 2**64 + key for key in self.pool or (self.low, self.high))
+        return _divide(low, high, 1 if self.pool else max(1, -(-self.weight // RANGE_TOKENS)))
 
 
 def stored_tokens(text_tokens: int, config: Config, split: str) -> int:
@@ -43,9 +46,9 @@ def stored_tokens(text_tokens: int, config: Config, split: str) -> int:
     return text_tokens * dupes_of(config, split) * _PAIR_GROWTH // 10 if makes_pairs(config) else text_tokens
 
 
-def plan_shards(census: Census, config: Config) -> list[ShardPlan]:
+def plan_shards(census: Census, config: Config, source: int = 0) -> list[ShardPlan]:
     """The shards in order of key. `DataError` if this corpus can't give what the config asks for."""
-    _check(census, config)
+    check_census(census, config)
     plans = []
     for split in SPLITS:
         if tokens := census.tokens[split]:
@@ -54,7 +57,7 @@ def plan_shards(census: Census, config: Config) -> list[ShardPlan]:
             ranges = _divide(*SPLIT_KEYS[split], count)
             share = (tokens // count, census.pieces[split] // count)
             pools = _pools(census, split, count) if makes_pairs(config) else [None] * count
-            plans += [ShardPlan(split, n, *keys, *share, pools[n]) for n, keys in enumerate(ranges)]
+            plans += [ShardPlan(split, n, *keys, *share, pools[n], source) for n, keys in enumerate(ranges)]
     return plans
 
 
@@ -78,7 +81,7 @@ def _divide(low: int, high: int, count: int) -> list[tuple[int, int]]:
     return [(low + width * i // count, low + width * (i + 1) // count - 1) for i in range(count)]
 
 
-def _check(census: Census, config: Config) -> None:
+def check_census(census: Census, config: Config) -> None:
     if not census.tokens.total():
         dropped = [
             f"{count:,} {name.removeprefix('dropped.').replace('_', ' ')}"
@@ -90,13 +93,17 @@ def _check(census: Census, config: Config) -> None:
             f"the corpus is empty: it has no text to tokenize{found}; check the input and --text-field"
         )
     if not census.tokens["train"]:
-        raise DataError("every document fell to validation; lower --validation-fraction or add documents")
+        remedy = (
+            "lower --validation-fraction" if config.validation_fraction else "give another --validation-input"
+        )
+        raise DataError(f"every document fell to validation; {remedy} or add documents")
     if not makes_pairs(config):
         return
     reserve = decode_block(census.reserve)
     for split in SPLITS:
-        if len(key_range(reserve, *SPLIT_KEYS[split])) == 1:
-            remedy = "check --documents" if split == "train" else "change --validation-fraction"
+        if census.tokens[split] and len(key_range(reserve, *SPLIT_KEYS[split])) == 1:
+            is_drawn = split == "validation" and config.validation_fraction
+            remedy = "change --validation-fraction" if is_drawn else "check --documents"
             raise DataError(
                 f"--objective {config.objective} draws a random sentence B from another document, but the {split} "
                 f"split has only one distinct document; {remedy}, add documents, or use --objective mlm"

@@ -6,6 +6,7 @@ from maskmill.schemas.config import Config
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.shuffle.layout import ShardPlan
 from maskmill.transforms.shuffle.runs import Runs
+from maskmill.transforms.shuffle.sources import Source
 from maskmill.transforms.tokenize.tokenizer.loading import Vocabulary
 
 
@@ -20,6 +21,7 @@ class ShardInfo:
     content: str
     #: The counts of the whole input travel to the manifest with one shard. The others have an empty tally.
     input_tally: Tally
+    source: Source | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,21 +13,23 @@ import numpy as np
 
 from maskmill.schemas.config import Config, keyword_errors
 from maskmill.schemas.tally import Tally
+from maskmill.transforms.numeric.arrays import bounds_of
 from maskmill.transforms.read import review
 from maskmill.transforms.runtime.context import Context, context_of
 from maskmill.transforms.runtime.destination import Destination, name_for
 from maskmill.transforms.runtime.elements import ConfiguredTransform, LazyCoder
 from maskmill.transforms.runtime.monitor import Monitor
 from maskmill.transforms.runtime.options import after_step
-from maskmill.transforms.shuffle.layout import ShardPlan, plan_shards, stored_tokens
+from maskmill.transforms.shuffle.layout import ShardPlan, stored_tokens
 from maskmill.transforms.shuffle.runs import NarrowedRuns, Runs, Spill, TemporaryRuns, sum_spills, write_run
 from maskmill.transforms.shuffle.shuffled_shard import ShardInfo, ShuffledShard
+from maskmill.transforms.shuffle.sources import PlannedDataset, plan_datasets
 from maskmill.transforms.tokenize.blocks import (
     bytes_before,
-    column,
     decode_block,
     differs_from_previous,
     encode_block,
+    key_bounds,
 )
 from maskmill.transforms.tokenize.census import sum_censuses
 from maskmill.transforms.tokenize.tokenizer.loading import Vocabulary
@@ -40,14 +42,18 @@ _ELEMENT_BYTES = 2**20  # and refuses an element that is larger than its sort bu
 
 # Locally a group shares one pass over the runs. Each worker gets several, so that it copies little at a time.
 _LOCAL_GROUPS, _GROUPS_FOR_A_WORKER = 32, 8
+_TOKENS_FOR_A_SHARD = 200_000  # take as long to write as an empty one
 
 beam.coders.registry.register_coder(ShuffledShard, LazyCoder)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class _Layout:
-    groups: list[list[ShardPlan]]  # neighbouring shards, in order of key
-    corpus: Spill
+    groups: list[list[ShardPlan]]  # each of neighbouring shards, in order of key
+    datasets: dict[int, PlannedDataset]  # by source
+    tally: Tally
+    config: Config
+    runs: list[str]
     ranges_at_once: int  # see NarrowedRuns
 
 
@@ -81,7 +87,7 @@ class Shuffle(ConfiguredTransform):
             context.tokenizer_for(config).vocabulary,
             context.runs_folder or context.local_folder,
         )
-        shards = beam.FlatMap(_shards, layout, config, vocabulary, folder)
+        shards = beam.FlatMap(_shards, layout, vocabulary, folder)
         return keyed | "Group" >> beam.GroupByKey() | "Shards" >> shards.with_output_types(ShuffledShard)
 
 
@@ -112,16 +118,26 @@ def _lay_out(corpus: Spill, config: Config, local_groups: int, monitor: Monitor)
     with monitor.reporting_errors():
         census = sum_censuses([corpus.census])  # a copy, as Beam's elements must not be changed
         census.tally.warn_of_corpus(review(census.tally, config) if census.tally.counts["in.files"] else [])
-        plans = plan_shards(census, config)
-    monitor.start("Writing", sum(stored_tokens(plan.tokens, config, plan.split) for plan in plans), " tokens")
+        datasets, tally = plan_datasets(census, config)
+    plans = [plan for dataset in datasets for plan in dataset.shards]
+    sizes = [stored_tokens(plan.tokens, config, plan.split) for plan in plans]
+    monitor.start("Writing", sum(sizes), " tokens")
     count = min(len(plans), local_groups or max(_GROUPS_WANTED, -(-len(plans) // _MOST_SHARDS_IN_A_GROUP)))
-    size, larger = divmod(
-        len(plans), count
-    )  # the larger groups come first, so that dealing them in turn is even
-    starts = [size * number + min(number, larger) for number in range(count + 1)]
-    groups = [plans[start:stop] for start, stop in itertools.pairwise(starts)]
+    costs = bounds_of(np.add(sizes, _TOKENS_FOR_A_SHARD))
+    starts = np.flatnonzero(differs_from_previous([costs[:-1] * count // costs[-1]])).tolist()
+    # The larger groups come first, so that dealing them in turn is even.
+    spans = sorted(
+        itertools.pairwise([*starts, len(plans)]), key=lambda span: costs[span[0]] - costs[span[1]]
+    )
     ranges = sum(len(plan.ranges()) for plan in plans)
-    return _Layout(groups, Spill(census, corpus.runs), -(-ranges // (local_groups or _LOCAL_GROUPS)) + 1)
+    return _Layout(
+        groups=[plans[start:stop] for start, stop in spans],
+        datasets={dataset.shards[0].source: dataset._replace(shards=[]) for dataset in datasets},
+        tally=tally,
+        config=census.config or config,
+        runs=list(corpus.runs),
+        ranges_at_once=-(-ranges // (local_groups or _LOCAL_GROUPS)) + 1,
+    )
 
 
 def _empty_groups(layout: _Layout) -> list[tuple[int, bytes]]:
@@ -132,36 +148,33 @@ def _empty_groups(layout: _Layout) -> list[tuple[int, bytes]]:
 def _cut(token_block: TokenBlock, layout: _Layout) -> Iterator[tuple[int, bytes]]:
     block = token_block._block
     # The pools of pairs can make neighbouring groups overlap.
-    edges = np.array([(g[0].ranges()[0][0], g[-1].ranges()[-1][1]) for g in layout.groups], np.uint64)
-    keys, element_of = column(block, "key"), bytes_before(block) // _ELEMENT_BYTES
-    starts, stops = keys.searchsorted(edges[:, 0]), keys.searchsorted(edges[:, 1], "right")
-    for group in np.flatnonzero(starts < stops).tolist():
-        cuts = starts[group] + np.flatnonzero(
-            differs_from_previous([element_of[starts[group] : stops[group]]])
-        )
-        for start, stop in itertools.pairwise([*cuts.tolist(), int(stops[group])]):
+    edges = ((group[0].ranges()[0][0], group[-1].ranges()[-1][1]) for group in layout.groups)
+    element_of = bytes_before(block) // _ELEMENT_BYTES
+    for group, (first, end) in enumerate(key_bounds(block, edges)):
+        cuts = first + np.flatnonzero(differs_from_previous([element_of[first:end]]))
+        for start, stop in itertools.pairwise([*cuts.tolist(), end]):
             yield group, bytes(encode_block(block.slice(start, stop - start)))
 
 
 def _shards(
     group: tuple[int, Iterable[bytes]],
     layout: _Layout,
-    config: Config,
     vocabulary: Vocabulary,
     folder: str | None,
 ) -> Iterator[ShuffledShard]:
     number, blocks = group
-    census, paths = layout.corpus.census, list(layout.corpus.runs)
-    source = Runs(paths) if folder else TemporaryRuns(decode_block(block) for block in blocks if block)
+    source = Runs(layout.runs) if folder else TemporaryRuns(decode_block(block) for block in blocks if block)
     ranges = sorted({keys for plan in layout.groups[number] for keys in plan.ranges()})
     runs = NarrowedRuns(source, ranges, layout.ranges_at_once, folder)
     for plan in layout.groups[number]:
+        dataset = layout.datasets[plan.source]
         info = ShardInfo(
             split=plan.split,
             number=plan.number,
-            config=census.config or config,
+            config=layout.config,
             vocabulary=vocabulary,
-            content=name_for(census.digest, plan),
-            input_tally=census.tally if plan is layout.groups[0][0] else Tally(),
+            content=name_for(dataset.digest, plan, dataset.source and dataset.source.folder),
+            input_tally=layout.tally if plan is layout.groups[0][0] else Tally(),
+            source=dataset.source,
         )
-        yield ShuffledShard(info, plan, runs, census.reserve)
+        yield ShuffledShard(info, plan, runs, dataset.reserve)

@@ -2,8 +2,10 @@
 
 A piece is what the shuffle moves as a whole: one sequence's text for `mlm`, and a run of sentences for pairs.
 Its key is a seeded hash of its document and its number, with the top bit set for validation.
+With --sources-by, pieces are in order of source and then key. A *full key* is both: `source * 2**64 + key`.
 """
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ SPLIT_KEYS = {"train": (0, VALIDATION_BIT - 1), "validation": (VALIDATION_BIT, 2
 
 SCHEMA = pa.schema(
     {
+        "source": pa.uint64(),  # a hash of the value of --sources-by, or else 0
         "key": pa.uint64(),
         "identity_high": pa.uint64(),  # the document's 128-bit hash
         "identity_low": pa.uint64(),
@@ -32,8 +35,8 @@ SCHEMA = pa.schema(
         "tokens": pa.large_binary(),
     }
 )
-_FIXED_BYTES = 57  # of a piece, in the columns above
-_ORDER = ("key", "identity_high", "identity_low", "number", "by_lines")
+_FIXED_BYTES = 65  # of a piece, in the columns above
+_ORDER = ("source", "key", "identity_high", "identity_low", "number", "by_lines")
 
 
 def make_block(columns: dict[str, Any]) -> pa.RecordBatch:
@@ -81,10 +84,12 @@ def _merged(block: pa.RecordBatch) -> pa.RecordBatch:
     if len(block) == 0:
         return block
     columns = [column(block, name) for name in _ORDER]
-    order = np.argsort(columns[0])
-    is_first = differs_from_previous([columns[0][order]])
+    order = np.argsort(columns[1])
+    if columns[0].any():
+        order = order[np.argsort(columns[0][order], kind="stable")]
+    is_first = differs_from_previous([values[order] for values in columns[:2]])
     repeats = np.flatnonzero(~is_first)
-    if any((values[order[repeats]] != values[order[repeats - 1]]).any() for values in columns[1:]):
+    if any((values[order[repeats]] != values[order[repeats - 1]]).any() for values in columns[2:]):
         order = np.lexsort(columns[::-1])  # different pieces share a key: rare, and this is far slower
         is_first = differs_from_previous([values[order] for values in columns])
     firsts = np.flatnonzero(is_first)
@@ -104,10 +109,21 @@ def with_copies(block: pa.RecordBatch, copies: Int64s) -> pa.RecordBatch:
     return block.set_column(SCHEMA.get_field_index("copies"), "copies", pa.array(copies))
 
 
+def key_bounds(block: pa.RecordBatch, ranges: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """Where the pieces of a sorted block start and stop, for each first and last full key."""
+    sources, keys = column(block, "source"), column(block, "key")
+
+    def place(full_key: int) -> int:
+        source, key = map(np.uint64, divmod(full_key, 2**64))
+        start, stop = sources.searchsorted(source), sources.searchsorted(source, "right")
+        return int(start + keys[start:stop].searchsorted(key))
+
+    return ((place(low), place(high + 1)) for low, high in ranges)
+
+
 def key_range(block: pa.RecordBatch, low: int, high: int) -> pa.RecordBatch:
-    """The pieces of a sorted block with keys from `low` to `high`, both included."""
-    keys = column(block, "key")
-    start, stop = keys.searchsorted(np.uint64(low)), keys.searchsorted(np.uint64(high), "right")
+    """The pieces of a sorted block with full keys from `low` to `high`, both included."""
+    ((start, stop),) = key_bounds(block, [(low, high)])
     return block.slice(start, stop - start)
 
 

@@ -1,44 +1,40 @@
 """Documents to a block of keyed pieces."""
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 
 from maskmill.schemas.config import Config, makes_pairs
 from maskmill.schemas.shards import token_dtype
-from maskmill.schemas.tally import SAMPLES, TOKENIZED_WITH
+from maskmill.schemas.tally import TOKENIZED_WITH
 from maskmill.transforms.numeric.arrays import (
     Bools,
     Int64s,
     Tokens,
-    UInt64s,
     bounds_of,
     count_within,
     lengths_of,
     sum_within,
 )
 from maskmill.transforms.numeric.draws import ONE, draw, purpose_key
+from maskmill.transforms.read import TextKind
 from maskmill.transforms.tokenize.blocks import (
     VALIDATION_BIT,
     column,
-    differs_from_previous,
     make_block,
     ragged,
     ragged_column,
 )
-from maskmill.transforms.tokenize.census import RESERVE_DOCUMENTS, Census, choose_reserve
+from maskmill.transforms.tokenize.census import Census, choose_reserve, lowest_keys
+from maskmill.transforms.tokenize.document_batch import DocumentBatch
 from maskmill.transforms.tokenize.encoding.encoder import Encoder
 from maskmill.transforms.tokenize.encoding.library import library_version
-from maskmill.transforms.tokenize.filters import Exclusions, has_wanted_length, load_exclusions
+from maskmill.transforms.tokenize.filters import Exclusions, load_exclusions, public_ids
 from maskmill.transforms.tokenize.losses import LossCounter
 from maskmill.transforms.tokenize.sentences import piece_texts, split_sentences
 from maskmill.transforms.tokenize.sequences import cut_sequences
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
-
-_SAMPLE_CHARACTERS = 100
 
 
 class _Pieces(NamedTuple):
@@ -68,35 +64,35 @@ class DocumentTokenizer:
         self._vocabulary = tokenizer.vocabulary
         self._word_flags = np.frombuffer(bytearray(tokenizer.vocabulary.word_flags), np.uint8)
         self._encoder = Encoder(tokenizer, fast_path=config.fast_path)
+        self._source_numbers: dict[str, int] = {}
 
-    def tokenize(self, documents: list[bytes], *, plain: bool) -> tuple[pa.RecordBatch, Census]:
-        """Takes normalised UTF-8 texts. `plain` says that they come from a plain text file."""
-        config, census = self._config, Census()
+    def tokenize(self, documents: list[bytes], kind: TextKind) -> tuple[pa.RecordBatch, Census]:
+        """Takes normalised UTF-8 texts."""
+        config, batch = self._config, DocumentBatch(documents, kind, self._config, self._source_numbers)
+        census = batch.census
         by_lines = makes_pairs(config) and (
-            plain if config.sentences is None else config.sentences == "lines"
+            kind.plain if config.sentences is None else config.sentences == "lines"
         )
-        digests = b"".join(map(xxhash.xxh3_128_digest, documents))
-        # [document, 2]: the halves of its hash. The upper one, less a bit, is its public id.
-        identities = np.frombuffer(digests, ">u8").astype(np.uint64).reshape(-1, 2)
-        keep = self._exclusions.allows(documents, (identities[:, 0] >> ONE).astype(np.int64), census.tally)
-        documents, identities = list(itertools.compress(documents, keep.tolist())), identities[keep]
+        batch.drop(list(self._exclusions.unwanted(documents, public_ids(batch.identities), kind)))
         pieces = (
-            self._sentences(documents, by_lines, census)
+            self._sentences(batch.documents, by_lines, census)
             if makes_pairs(config)
-            else self._sequences(documents, census)
+            else self._sequences(batch.documents, census)
         )
-        keep = has_wanted_length(sum_within(pieces.lengths, pieces.counts), config, census.tally)
-        if not keep.all():
-            documents, identities = list(itertools.compress(documents, keep.tolist())), identities[keep]
-            pieces = pieces.of_documents(keep)
+        lengths, least, most = sum_within(pieces.lengths, pieces.counts), config.min_tokens, config.max_tokens
+        keep = batch.drop([("too_short", lengths < (least or 0)), ("too_long", lengths > (most or 2**62))])
+        pieces = pieces if keep.all() else pieces.of_documents(keep)
 
-        census.tally.samples = _samples(documents, identities[:, 0])
-        high, low = np.repeat(identities[:, 0], pieces.counts), np.repeat(identities[:, 1], pieces.counts)
-        numbers = count_within(pieces.counts)
-        starts = bounds_of(pieces.lengths)[:-1]
-        keys = _keys(high, low, numbers, config)
+        high, low, sources, in_validation = (
+            np.repeat(values, pieces.counts)
+            for values in (*batch.identities.T, batch.sources, batch.in_validation)
+        )
+        numbers, starts = count_within(pieces.counts), bounds_of(pieces.lengths)[:-1]
+        keys = draw(draw(draw(purpose_key(config.seed, "shuffle"), high), low), numbers) >> ONE
+        keys |= in_validation * np.uint64(VALIDATION_BIT)
         block = make_block(
             {
+                "source": sources.view(np.uint64),
                 "key": keys,
                 "identity_high": high,
                 "identity_low": low,
@@ -111,14 +107,15 @@ class DocumentTokenizer:
         if not pieces.lengths.all():
             block = block.filter(pieces.lengths > 0)
 
-        self._count(documents, pieces, census)
-        in_validation = keys >= VALIDATION_BIT
+        self._count(batch, pieces, lengths[keep])
         for split, belongs in (("train", ~in_validation), ("validation", in_validation)):
             census.tokens[split] = int(pieces.lengths[belongs].sum())
             census.pieces[split] = int(np.count_nonzero(belongs))
         # Another version of the library may give a piece other ids, but as many.
-        versioned = keys ^ purpose_key(0, library_version())
-        census.digest = int(draw(versioned, pieces.lengths * 2 + by_lines).sum())
+        digests = draw(keys ^ purpose_key(0, library_version()), pieces.lengths * 2 + by_lines)
+        census.digest = int(digests.sum())
+        batch.count_by_source("pieces", pieces.counts)
+        batch.count_by_source("digest", sum_within(digests.view(np.int64), pieces.counts))
         if makes_pairs(config):
             census.reserve = choose_reserve([self._openings(block)])
         return block, census
@@ -146,31 +143,29 @@ class DocumentTokenizer:
             tokens, sum_within(lengths, found), counts, lengths[lengths > 0], sum_within(lengths > 0, found)
         )
 
-    def _count(self, documents: list[bytes], pieces: _Pieces, census: Census) -> None:
-        counts = census.tally.counts
-        lengths = sum_within(pieces.lengths, pieces.counts)
-        self._losses.count(documents, census.tally)
-        counts["in.sentences"] += len(pieces.sentence_lengths)
-        counts["in.documents"] += len(documents)
-        counts[TOKENIZED_WITH + library_version()] += len(documents)
-        counts["in.text_bytes"] += sum(map(len, documents))
-        counts["in.tokens"] += len(pieces.tokens)
+    def _count(self, batch: DocumentBatch, pieces: _Pieces, lengths: Int64s) -> None:
+        """`lengths` are the documents'."""
+        batch.take_samples()
+        self._losses.count(batch.documents, batch.census.tally)
+        batch.census.tally.counts[TOKENIZED_WITH + library_version()] += len(lengths)
+        batch.count("in.documents", np.ones_like(lengths))
+        batch.count("in.sentences", sum_within(pieces.sentence_counts, pieces.counts))
+        batch.count("in.text_bytes", lengths_of(batch.documents))
+        batch.count("in.tokens", lengths)
         if (unknown_id := self._vocabulary.special_ids.unk) is not None:
-            counts["in.unknown_tokens"] += int(np.count_nonzero(pieces.tokens == unknown_id))
-        counts["dropped.documents_without_tokens"] += int(np.count_nonzero(lengths == 0))
-        for power, count in enumerate(np.bincount(np.frexp(lengths[lengths > 0])[1] - 1).tolist()):
-            counts[f"documents_by_tokens.{2**power}"] += count
+            places = np.flatnonzero(pieces.tokens == unknown_id)
+            batch.count("in.unknown_tokens", np.diff(places.searchsorted(bounds_of(lengths))))
+        powers = np.frexp(lengths)[1]
+        for power in np.flatnonzero(np.bincount(powers)).tolist():
+            name = f"documents_by_tokens.{2 ** (power - 1)}" if power else "dropped.documents_without_tokens"
+            batch.count(name, powers == power)
 
     def _openings(self, block: pa.RecordBatch) -> pa.RecordBatch:
         """The first few rows' worth of the documents that may be among the lowest keys of their split."""
-        keys = column(block, "key")
         firsts = np.flatnonzero(column(block, "offset") == 0)
-        firsts = firsts[np.argsort(keys[firsts])]
-        firsts = firsts[differs_from_previous([keys[firsts]])]
-        in_validation = keys[firsts] >= VALIDATION_BIT
-        chosen = block.take(
-            np.concatenate([firsts[s][:RESERVE_DOCUMENTS] for s in (~in_validation, in_validation)])
-        )
+        sources, keys = column(block, "source")[firsts], column(block, "key")[firsts]
+        order = np.lexsort([keys, sources])
+        chosen = block.take(firsts[order[lowest_keys(sources[order], keys[order])]])
 
         limit = 4 * self._config.max_seq_length
         tokens, token_bounds = ragged_column(chosen, "tokens", token_dtype(self._vocabulary.size))
@@ -182,19 +177,3 @@ class DocumentTokenizer:
         columns["sentence_lengths"] = ragged(kept_lengths, sum_within(room_left > 0, found))
         columns["tokens"] = ragged(tokens[count_within(lengths) < limit], np.minimum(lengths, limit))
         return make_block(columns)
-
-
-def _samples(documents: list[bytes], hashes: UInt64s) -> list[tuple[int, str]]:
-    lowest, places = np.unique(hashes, return_index=True)
-    starts = (
-        documents[place][: 4 * _SAMPLE_CHARACTERS + 4].decode(errors="ignore") for place in places[:SAMPLES]
-    )
-    shown = (text[:_SAMPLE_CHARACTERS] + "…" * (len(text) > _SAMPLE_CHARACTERS) for text in starts)
-    return list(zip(lowest[:SAMPLES].tolist(), shown, strict=True))
-
-
-def _keys(high: UInt64s, low: UInt64s, numbers: Int64s, config: Config) -> UInt64s:
-    keys = draw(draw(draw(purpose_key(config.seed, "shuffle"), high), low), numbers) >> ONE
-    # By the identity alone, so nothing else moves a document and a larger fraction gives a superset.
-    in_validation = low < np.uint64(config.validation_fraction * 2**64)
-    return np.asarray(np.where(in_validation, keys | np.uint64(VALIDATION_BIT), keys))

@@ -11,7 +11,7 @@ import pyarrow as pa
 from maskmill.schemas.config import Config, keyword_errors
 from maskmill.schemas.errors import DataError, MaskmillError
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.read import normalise, read_with_places
+from maskmill.transforms.read import TextKind, normalise, read_with_places
 from maskmill.transforms.read.transform import Documents, Origin
 from maskmill.transforms.runtime.context import Context, Parcel, context_of
 from maskmill.transforms.runtime.elements import ConfiguredTransform, LazyCoder, count
@@ -78,18 +78,18 @@ class _TokenizeFn(beam.DoFn):  # type: ignore[misc]
     def process(self, element: Any) -> Iterator[TokenBlock]:
         ended_task = None
         if isinstance(element, Documents):
-            documents, plain, ended_task = element._utf8, element._plain, element._ends_task
+            documents, kind, ended_task = element._utf8, element._kind, element._ends_task
             self._census.tally.add(element._tally)
             if element._origin and element._origin not in self._origins[-1:]:
                 self._origins.append(element._origin)
         elif element is None or isinstance(element, str):
             document = normalise(element, self._cleaning)
-            documents, plain = [document] if document else [], False
+            documents, kind = [document] if document else [], TextKind()
         else:
             raise DataError(
                 f"Tokenize got a {type(element).__name__}; map your records to their text (str) first"
             )
-        self._tokenize(self._batcher.add(documents, plain=plain))
+        self._tokenize(self._batcher.add(documents, kind))
         if ended_task:  # a block holds the text of one task only, so that a rerun can keep it
             self._tokenize(self._batcher.finish())
             self._origins.clear()
@@ -106,12 +106,12 @@ class _TokenizeFn(beam.DoFn):  # type: ignore[misc]
         if self._census != Census():
             yield beam.window.GlobalWindows.windowed_value(self._take_block(None))
 
-    def _tokenize(self, batches: Iterable[tuple[list[bytes], bool]]) -> None:
-        for documents, plain in batches:
+    def _tokenize(self, batches: Iterable[tuple[list[bytes], TextKind]]) -> None:
+        for documents, kind in batches:
             with self._monitor.reporting_errors():
                 self._loaded = self._loaded or DocumentTokenizer(*self._arguments.open())
                 try:
-                    block, census = self._loaded.tokenize(documents, plain=plain)
+                    block, census = self._loaded.tokenize(documents, kind)
                 except DifferentIds as error:
                     # A sentence may have gained a space.
                     document = min((d for d in documents if error.text.strip() in d), key=len)

@@ -7,7 +7,6 @@ import apache_beam as beam
 from maskmill.schemas import storage
 from maskmill.schemas.config import Config, keyword_errors
 from maskmill.schemas.manifest import Manifest
-from maskmill.schemas.tally import sum_tallies
 from maskmill.transforms.mask.masked_shard import MaskedShard
 from maskmill.transforms.mask.transform import Mask
 from maskmill.transforms.pack.transform import Pack
@@ -19,12 +18,13 @@ from maskmill.transforms.runtime.options import check_same
 from maskmill.transforms.shuffle.transform import Shuffle
 from maskmill.transforms.tokenize.transform import TokenBlock
 from maskmill.transforms.write.commit import commit
-from maskmill.transforms.write.writer import Written, write_shard
+from maskmill.transforms.write.manifests import FinishedShard
+from maskmill.transforms.write.writer import write_shard
 
 
 @beam.typehints.with_input_types(MaskedShard)
 class Write(ConfiguredTransform):
-    """`PCollection[MaskedShard]` to a dataset in `output`. Gives a `PCollection` of its one `Manifest`.
+    """`PCollection[MaskedShard]` to a dataset in `output`. Gives its `Manifest`, or one for each source.
 
     `config` goes into the manifest, so it must match the earlier steps. Every worker must reach `output`.
     """
@@ -38,7 +38,10 @@ class Write(ConfiguredTransform):
         config, context = self._config, context_of(shards.pipeline)
         tokenizer = context.tokenizer_for(config)
         destination = context.prepared(Destination) or Destination(
-            folder=self._folder, overwrite=self._overwrite, recipe=recipe_of(config, tokenizer)
+            folder=self._folder,
+            overwrite=self._overwrite,
+            recipe=recipe_of(config, tokenizer),
+            has_sources=bool(config.sources_by),
         )
         destination.check_is_free()
         parcel = Parcel(tokenizer, context.local_folder)
@@ -46,7 +49,7 @@ class Write(ConfiguredTransform):
             shards
             | "Files" >> beam.Map(_write, destination, config, context.monitor)
             | "Gather" >> beam.combiners.ToList()
-            | "Commit" >> beam.Map(_commit, destination, parcel, config, context.monitor)
+            | "Commit" >> beam.FlatMap(_commit, destination, parcel, config, context.monitor)
         )
 
 
@@ -61,16 +64,20 @@ class WriteShards(beam.PTransform):  # type: ignore[misc]
         return blocks | Shuffle(self._config) | Pack(self._config) | Mask(self._config) | self._write
 
 
-def _write(shard: MaskedShard, destination: Destination, config: Config, monitor: Monitor) -> Written:
+def _write(shard: MaskedShard, destination: Destination, config: Config, monitor: Monitor) -> FinishedShard:
     with monitor.writing():
         check_same("Write", shard._info.config, config)
         written = write_shard(shard, destination, monitor)
     count(written.tally)
-    return Written(written.parts, sum_tallies([written.tally, shard._info.input_tally]))
+    return FinishedShard(written, shard._info.source, shard._info.input_tally)
 
 
 def _commit(
-    written: list[Written], destination: Destination, tokenizer: Parcel, config: Config, monitor: Monitor
-) -> Manifest:
+    finished: list[FinishedShard],
+    destination: Destination,
+    tokenizer: Parcel,
+    config: Config,
+    monitor: Monitor,
+) -> list[Manifest]:
     with monitor.writing():
-        return commit(destination, tokenizer.open(), config, written)
+        return commit(destination, tokenizer.open(), config, finished)

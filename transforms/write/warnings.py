@@ -6,6 +6,7 @@ from collections import Counter
 from maskmill.schemas.config import Config, dupes_of, full_row_budget, makes_pairs, masks_per_row
 from maskmill.schemas.manifest import SPLITS, Frame
 from maskmill.schemas.masking import SCHEMES
+from maskmill.schemas.tally import TOKENIZED_WITH, has_validation_input
 
 # Each limit lies well beyond what ordinary English gives with BERT's settings.
 _LOST_TO_CAP = 0.03
@@ -34,6 +35,30 @@ def find_warnings(counts: Counter[str], config: Config, frame: Frame) -> list[st
         )
     if config.validation_fraction and not counts["validation.rows"]:
         warnings.append("no document fell to validation; raise --validation-fraction")
+    if has_validation_input(counts) and not counts["validation.rows"]:
+        warnings.append(
+            "no document of --validation-input is in this dataset; check that input and the filters"
+        )
+    return warnings
+
+
+def corpus_warnings(counts: Counter[str]) -> list[str]:
+    """Those that can't be told apart by source."""
+    warnings = []
+    if (
+        len(
+            versions := [
+                name.removeprefix(TOKENIZED_WITH)
+                for name in sorted(+counts)
+                if name.startswith(TOKENIZED_WITH)
+            ]
+        )
+        > 1
+    ):
+        warnings.append(
+            f"the workers had different versions of tokenizers ({', '.join(versions)}), which may give some "
+            "characters different ids; install the same one on all"
+        )
     if cuts := counts["in.forced_cuts"]:
         warnings.append(
             f"texts of over 1 MiB were cut {cuts:,} times where no cut is provably exact for this tokenizer, "

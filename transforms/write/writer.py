@@ -22,9 +22,11 @@ class Written:
 
 def write_shard(shard: MaskedShard, destination: Destination, monitor: Monitor) -> Written:
     record = f"done/{name_for(destination.recipe, shard._info.content)}"
+    folder = shard._info.source.folder if shard._info.source else ""
     written: Written | None = destination.load(record, Written)
+    stored = [file for part in written.parts for file in (part, part.index)] if written else []
     if written and all(
-        _is_intact(destination, file) for part in written.parts for file in (part, part.index)
+        _is_intact(destination.path(storage.join(folder, file.path)), file) for file in stored
     ):
         monitor.advance(sum(part.tokens for part in written.parts))
         return written
@@ -38,16 +40,15 @@ def write_shard(shard: MaskedShard, destination: Destination, monitor: Monitor) 
     for _, of_part in itertools.groupby(batches(), lambda batch: batch.part):
         with destination.scratch_file() as file:
             part, index = write_shard_file(file, shard._info, of_part)
-            destination.publish(file, part.path)
-        destination.publish_bytes(part.index.path, index)
+            destination.publish(file, storage.join(folder, part.path))
+        destination.publish_bytes(storage.join(folder, part.index.path), index)
         parts.append(part)
     if parts:
         destination.save(record, Written(parts, tally))
     return Written(parts, tally)
 
 
-def _is_intact(destination: Destination, file: StoredFile) -> bool:
-    location = destination.path(file.path)
+def _is_intact(location: str, file: StoredFile) -> bool:
     found = storage.stat(location)
     if found is None or found.size != file.bytes:
         return False

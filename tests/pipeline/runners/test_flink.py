@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import os
 import signal
 
@@ -87,6 +88,24 @@ class TestOnOneCluster:
         assert len({task["taskmanager-id"] for task in subtasks(job, "")}) == 2
         shuffled = sum(task["metrics"]["read-bytes"] for task in subtasks(job, "GroupReduce at Shuffle"))
         assert shuffled > 2 * read_manifest(built_locally(objective)).counts["in"]["tokens"]
+
+    def test_sources_and_validation_input_equal_the_local_ones(self, cluster, corpus, tmp_path):
+        texts = corpus_files(**FILES)["part-0.txt"].decode().split("\n\n")
+        lines = [json.dumps({"text": text, "lang": "abc"[n % 3]}) + "\n" for n, text in enumerate(texts)]
+        for name, own in (("all", lines), ("held-out", lines[:30])):
+            (tmp_path / f"{name}.jsonl").write_text("".join(own))
+        arguments = [
+            tmp_path / "all.jsonl",
+            "--validation-input",
+            tmp_path / "held-out.jsonl",
+            "--sources-by=lang",
+        ]
+        for name, options in (("flink", cluster.options), ("local", [])):
+            summary_of(
+                start_build(*arguments, "--tokenizer", corpus[1], "--output", tmp_path / name, *options)
+            )
+        for value in "abc":
+            assert_same_dataset(tmp_path / "flink" / value, str(tmp_path / "local" / value))
 
     def test_input_and_output_can_be_on_s3(self, cluster, recipe, built_locally, s3_bucket):
         for name, text in corpus_files(**FILES).items():

@@ -11,7 +11,7 @@ def write_runs(folder, count):
     paths = []
     for seed in range(count):
         keys = np.random.default_rng(seed).integers(KEYS, size=50).tolist()
-        columns = {name: [1] * len(keys) for name in SCHEMA.names} | {"key": keys}
+        columns = {name: [1] * len(keys) for name in SCHEMA.names} | {"key": keys, "source": [0] * len(keys)}
         columns |= {"sentence_lengths": [b""] * len(keys), "tokens": [b"%d" % key for key in keys]}
         paths += runs.write_run(merge_blocks([make_block(columns)]), str(folder))
     return runs.Runs(paths)

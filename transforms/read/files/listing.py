@@ -15,13 +15,11 @@ from maskmill.schemas.tally import Tally
 from maskmill.transforms.read.files import side_files
 from maskmill.transforms.read.formats.format import format_by_name
 from maskmill.transforms.read.formats.refusals import is_script_or_log
-from maskmill.transforms.read.streams import compression
 
 #: What a folder holds, by name and whether it is a folder (in a bucket, both can share a name), each with its
 #: real path. None stands for what can't be read.
 Children = dict[tuple[str, bool], tuple[Entry | None, str]]
 
-_WILDCARD = re.compile(r"[*?\[]")
 _OUTPUT_FILE = re.compile(
     r"manifest\.json|(train|validation|tokenizer|bad-records)-([\d-]+-)?[0-9a-f]{16}(\.\w+)?"
 )
@@ -63,19 +61,13 @@ def find_files(inputs: Sequence[str], *, exclude: str | None = None) -> tuple[li
 
 def _warn_of_copies(files: list[Entry], tally: Tally) -> None:
     """Warns of train.csv beside train.jsonl, a.txt beside a.txt.gz, and corpus.zip beside corpus/."""
-    stems = [_stem(file.location) for file in files]
+    stems = [side_files.without_suffixes(file.location) for file in files]
     counts = Counter(stems)
     parents = {file.location.rpartition("/")[0] for file in files}
     folders = {parent.rsplit("/", up)[0] for parent in parents for up in range(parent.count("/"))}
     for file, stem in zip(files, stems, strict=True):
         if counts[stem] > 1 or (stem in folders and format_by_name(file.location) in ("tar", "zip")):
             tally.warn("the same name was read in two formats, so its text may come twice", file.location)
-
-
-def _stem(location: str) -> str:
-    """The path without the suffixes of its format and compression."""
-    stem = location.rpartition(".")[0] if location.lower().endswith(compression.SUFFIXES) else location
-    return stem.rpartition(".")[0] if format_by_name(location) else stem
 
 
 class _Search:
@@ -94,7 +86,7 @@ class _Search:
             files = list(self._walk(entry, _real(location), ("**",), ()))
             problem = "holds no files to read (hidden files, side files and maskmill's output are skipped)"
         else:
-            folder, pattern = _split_pattern(location)
+            folder, pattern = storage.split_pattern(location)
             entry = _stat(folder) if pattern else None
             files = list(self._walk(entry, _real(folder), pattern, ())) if entry and entry.is_folder else []
             problem = "matches no files to read" if pattern else "no such file or folder"
@@ -197,15 +189,6 @@ def _is_output(children: Children) -> bool:
         return False
     with storage.open_file(manifest.location) as file:
         return b'"recipe_version"' in file.read(min(manifest.size, 1024))
-
-
-def _split_pattern(location: str) -> tuple[str, tuple[str, ...]]:
-    """The folder before the first wildcard that isn't part of a real name, and the parts after it."""
-    parts = location.split("/")
-    for index in range(3 if storage.is_remote(location) else 1, len(parts)):
-        if _WILDCARD.search(parts[index]) and not _stat("/".join(parts[: index + 1])):
-            return "/".join(parts[:index]) or "/", tuple(parts[index:])
-    return location, ()
 
 
 def _real(location: str) -> str:

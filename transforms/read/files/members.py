@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator
 
 from maskmill.transforms.read.files import side_files
+from maskmill.transforms.read.files.split_names import SplitNames
 from maskmill.transforms.read.formats.format import Sniffed
 from maskmill.transforms.read.formats.refusals import is_script_or_log
 from maskmill.transforms.read.formats.sniffing import sniff
@@ -31,6 +32,7 @@ def corpus_members(archive: InputFile, sniffed: Sniffed) -> Iterator[tuple[archi
         )
     members_of = archives.tar_members if sniffed.format == "tar" else archives.zip_members
     contents, is_empty = side_files.FolderContents(archive.location), True
+    splits = SplitNames()
     with archives.explained(archive, sniffed.format):
         for member, chunks in members_of(archive, sniffed.content, sniffed.is_sequential):
             parts = [part for part in member.path.split("/") if part not in ("", ".", "..")]
@@ -47,8 +49,13 @@ def corpus_members(archive: InputFile, sniffed: Sniffed) -> Iterator[tuple[archi
                 archive.tally.counts["in.files_passed_over"] += 1
             elif chunks:
                 is_empty = False
+                splits.add(location)
                 archive.tally.counts["in.archive_members"] += 1
                 yield member._replace(path=location, depth=archive.depth + 1), chunks
     if is_empty:
         archive.warn("this archive holds no files to read")
     contents.report(archive.tally)
+    splits.warn(
+        archive.tally,
+        "to keep it apart, unpack the archive, and give its files as input and --validation-input",
+    )

@@ -4,6 +4,7 @@ import re
 
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read.formats.format import format_by_name
+from maskmill.transforms.read.streams import compression
 
 #: Prefixes the findings and byte counts of each format in folders that have several, for `review`.
 MIXED = "in.mixed_formats."
@@ -39,6 +40,12 @@ def reason_to_skip(name: str, *, in_datasets_folder: bool) -> str | None:
     if _SIDE_FILE.fullmatch(name) or (in_datasets_folder and _DATASETS_SIDE_FILE.fullmatch(name)):
         return "skipped as a side file (name it as an input to read it)"
     return None
+
+
+def without_suffixes(location: str) -> str:
+    """Without those of its format and compression."""
+    stem = location.rpartition(".")[0] if location.lower().endswith(compression.SUFFIXES) else location
+    return stem.rpartition(".")[0] if format_by_name(location) else stem
 
 
 def table_problem(path: str) -> str | None:

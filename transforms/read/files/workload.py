@@ -9,9 +9,11 @@ from collections.abc import Iterable, Sequence
 
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import MaskmillError, UsageError
-from maskmill.schemas.tally import Tally
+from maskmill.schemas.storage import Entry
+from maskmill.schemas.tally import VALIDATION_FILES, Tally
 from maskmill.transforms.read.files.listing import find_files
 from maskmill.transforms.read.files.slicing import plan_slices
+from maskmill.transforms.read.files.split_names import warn_of_splits
 from maskmill.transforms.read.formats.format import format_by_name, formats
 from maskmill.transforms.read.records.where import parse_where
 from maskmill.transforms.read.streams import compression
@@ -53,6 +55,10 @@ class Workload:
             heapq.heapreplace(loads, (load + weight, number))
         return hands
 
+    @property
+    def slices(self) -> list[FileSlice]:
+        return [part for task in self.tasks for part in task]
+
     def name_of(self, task: tuple[FileSlice, ...]) -> str:
         return hashlib.sha256(ascii((self.recipe, task)).encode()).hexdigest()[:32]
 
@@ -61,6 +67,7 @@ def plan_workload(
     inputs: Sequence[str],
     config: Config,
     *,
+    validation: Sequence[str] = (),
     exclude: str | None = None,
     workers: int = 1,
     has_relay: bool = False,
@@ -70,8 +77,26 @@ def plan_workload(
     The exception is a large compressed file, which is shared among `workers` tasks.
     """
     parse_where(config)
+    if validation and config.validation_fraction:
+        raise UsageError(
+            "--validation-input and --validation-fraction both make the validation split; give one"
+        )
+    files, tally = _listed(inputs, exclude)
+    held_out, counts = _listed(validation, exclude) if validation else ([], Tally())
+    warn_of_splits([file.location for file in files], [file.location for file in held_out], tally)
+    tally.add(counts)
+    tally.counts[VALIDATION_FILES] = len(held_out)
+    tasks = _tasks(files, config, workers, has_relay)
+    tasks += [
+        tuple(part._replace(is_validation=True) for part in task)
+        for task in _tasks(held_out, config, workers, has_relay)
+    ]
+    return Workload(tasks, tally)
+
+
+def _listed(inputs: Sequence[str], exclude: str | None) -> tuple[list[Entry], Tally]:
     try:
-        files, tally = find_files(inputs, exclude=exclude)
+        return find_files(inputs, exclude=exclude)
     except MaskmillError:
         if text := next(filter(_is_text, inputs), None):
             raise UsageError(
@@ -79,6 +104,9 @@ def plan_workload(
                 "pass iter(texts), or a table with a text column"
             ) from None
         raise
+
+
+def _tasks(files: list[Entry], config: Config, workers: int, has_relay: bool) -> list[tuple[FileSlice, ...]]:
     total = sum(_weight(file.location, file.size) for file in files)
     largest, smallest = (2 ** (total // count).bit_length() for count in (_FEWEST_TASKS, _MANY_TASKS))
     size = min(_LARGEST, max(_SMALLEST, smallest, min(_USUAL, largest)))
@@ -91,7 +119,7 @@ def plan_workload(
             room = size
         tasks[-1].append(file_slice)
         room -= weight
-    return Workload([tuple(task) for task in tasks], tally)
+    return [tuple(task) for task in tasks]
 
 
 def _weight(location: str, size: int) -> int:

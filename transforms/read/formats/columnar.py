@@ -14,9 +14,9 @@ from maskmill.schemas.errors import DataError
 from maskmill.transforms.read.formats.format import Sniffed
 from maskmill.transforms.read.records import fields
 from maskmill.transforms.read.records.fields import Path
-from maskmill.transforms.read.records.selection import Selection, sample_values
+from maskmill.transforms.read.records.selection import Selection, as_value, sample_values
 from maskmill.transforms.read.streams import limits
-from maskmill.transforms.read.streams.cleaning import is_utf8, repair_surrogates
+from maskmill.transforms.read.streams.cleaning import is_utf8, like, repair_surrogates, sourced
 from maskmill.transforms.read.streams.input_file import InputFile
 
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
@@ -99,10 +99,10 @@ def documents(
 ) -> Iterator[tuple[int, list[bytes]]]:
     """The documents of a batch that follows `row` rows, in groups, each with the count of rows so far."""
     names = list(dict.fromkeys(path[0] for path in selection.paths))
-    column = records = batch.select(names).to_struct_array()
-    for name in selection.paths[0] if len(selection.paths) == 1 else ():
-        column = _child(column, name) if pa.types.is_struct(column.type) else column
-    is_plain = _value_type(column) in _TEXTS
+    records = batch.select(names).to_struct_array()
+    column = _descend(records, selection.paths[0] if selection.is_simple else ())
+    by = _descend(records, selection.source_path) if selection.source_path else None
+    is_plain = _value_type(column) in _TEXTS and (by is None or _value_type(by) in _STRINGS)
     column = column if is_plain else records
     is_utf8_throughout = is_plain and _check(column)
     step = max(1, min(limits.BATCH_BYTES * len(column) // max(column.get_total_buffer_size(), 1), 1 << 16))
@@ -110,6 +110,11 @@ def documents(
         part = column.slice(at, step)
         if is_plain:
             values = _values(part)
+            if by is not None:
+                sources = _records(by.slice(at, step), [])
+                values = [
+                    t if t is None else sourced(t, as_value(s)) for t, s in zip(values, sources, strict=True)
+                ]
             texts = [value for value in values if value is not None]
             if len(texts) < len(values):
                 source.tally.counts["dropped.null_texts"] += len(values) - len(texts)
@@ -122,6 +127,12 @@ def documents(
             found = list(_valid_texts(source, zip(rows, texts, strict=True)))
             rows, texts = [index for index, _ in found], [text for _, text in found]
         yield at + len(part), source.documents(texts, rows)
+
+
+def _descend(column: Any, path: Path) -> Any:
+    for name in path:
+        column = _child(column, name) if pa.types.is_struct(column.type) else column
+    return column
 
 
 def _value_type(column: Any) -> Any:
@@ -190,11 +201,12 @@ def _values(column: Any) -> list[bytes | None]:
 
 def _valid_texts(source: InputFile, texts: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
     encoding = source.config.encoding
-    for row, text in texts:
+    for row, stored in texts:
         try:
+            text = stored
             if not (is_utf8(text) or is_utf8(text := repair_surrogates(text, source.tally))):
                 text = text.decode("utf-8" if encoding in (None, "auto") else str(encoding)).encode()
         except UnicodeError:
             source.reject(f"row {row + 1}", "the text is not UTF-8", remedy="name its --encoding")
         else:
-            yield row, text
+            yield row, like(stored, text)

@@ -42,7 +42,7 @@ class Format:
     title: str  # for messages
     #: Gives the documents in groups, each cleaned, as by `InputFile.documents`.
     read: Callable[[InputFile, Sniffed], Iterator[list[bytes]]]
-    #: The reading options that it obeys. With `text_field`, it must obey `where` too.
+    #: The reading options that it obeys. With `text_field`, it takes its texts through a `Selection`.
     options: tuple[str, ...] = ("encoding",)
     suffixes: tuple[str, ...] = ()
 

@@ -14,7 +14,7 @@ from maskmill.transforms.read.formats.buffering import parse_chunks
 from maskmill.transforms.read.formats.format import Format, Sniffed
 from maskmill.transforms.read.formats.json_records import TextPicker
 from maskmill.transforms.read.records import fields
-from maskmill.transforms.read.records.where import parse_where
+from maskmill.transforms.read.records.where import other_fields
 from maskmill.transforms.read.streams import limits
 from maskmill.transforms.read.streams.boundaries import LINE_END
 from maskmill.transforms.read.streams.decoding import TextChunk
@@ -106,7 +106,7 @@ class _Values:
     def __init__(self, source: InputFile) -> None:
         self._source, self._in_array, self._count = source, False, 0
         self._wrapper = b""  # `{"data":` while inside its array
-        names = fields.wanted_field(source.config).split(",") + [c.field for c in parse_where(source.config)]
+        names = fields.wanted_field(source.config).split(",") + other_fields(source.config)
         keys = {name.strip().partition(".")[0] if "." in name else None for name in names}
         self._key = keys.pop() if len(keys) == 1 else None  # if every wanted field is below the same key
 

@@ -12,8 +12,9 @@ from maskmill.transforms.read.formats.json_strings import unescaped
 from maskmill.transforms.read.records import fields
 from maskmill.transforms.read.records.fields import Fields, Path
 from maskmill.transforms.read.records.selection import PANDAS_HINT, Selection
-from maskmill.transforms.read.records.where import BrokenRecord
+from maskmill.transforms.read.records.where import BrokenRecord, other_fields
 from maskmill.transforms.read.streams import limits
+from maskmill.transforms.read.streams.cleaning import sourced
 from maskmill.transforms.read.streams.decoding import flaw
 from maskmill.transforms.read.streams.input_file import InputFile
 
@@ -51,7 +52,10 @@ class TextPicker:
             fields.record_field(source, paths[0])
         self._is_fallback = others is not None
         self._selection = Selection(source, known, paths)
-        self._parser = text_parser(paths[0], others) if len(self._selection.paths) == 1 else None
+        source_path = self._selection.source_path
+        self._value_parser = text_parser(source_path) if source_path else None
+        is_simple = self._selection.is_simple and bool(self._value_parser or not source_path)
+        self._parser = text_parser(paths[0], others) if is_simple else None
         self._raw_parser = self._parser and text_parser(paths[0], others, Raw)
 
     def documents(
@@ -67,7 +71,8 @@ class TextPicker:
         if self._raw_parser and is_sound and _KERNEL_BYTES <= sum(map(len, records)) <= PIECE_BYTES:
             with contextlib.suppress(*FAILURES):
                 if strings := unescaped(self._raw_parser(records)):
-                    return source.documents(strings, lines)
+                    values = self._value_parser(records) if self._value_parser else None
+                    return source.documents(list(map(sourced, strings, values)) if values else strings, lines)
         texts: list[bytes] = []
         text_lines: list[int] = []
         for index, record in enumerate(records):
@@ -90,7 +95,8 @@ class TextPicker:
             return []
         if self._parser and len(record) <= PIECE_BYTES:
             with contextlib.suppress(*FAILURES):
-                return [self._parser([record])[0].encode()]
+                text = self._parser([record])[0].encode()
+                return [sourced(text, self._value_parser([record])[0]) if self._value_parser else text]
         value = json_parsing.parsed(record)
         if self._is_fallback:
             self._refuse_new_text_fields(record, at)
@@ -114,7 +120,7 @@ class TextPicker:
 def _is_usual(source: InputFile, records: Sequence[bytes]) -> bool:
     """Whether the first record has the wanted string at its top level, and no other field matters."""
     wanted = fields.wanted_field(source.config)
-    is_one_field = not source.config.where and not set(wanted) & {".", ","}
+    is_one_field = not other_fields(source.config) and not set(wanted) & {".", ","}
     if is_one_field and records and len(records[0]) <= PIECE_BYTES:
         with contextlib.suppress(*FAILURES):
             return bool((parser := text_parser((wanted,))) and parser(records[:1]))
@@ -124,7 +130,7 @@ def _is_usual(source: InputFile, records: Sequence[bytes]) -> bool:
 def _sample(source: InputFile, records: Sequence[bytes]) -> list[bytes]:
     """The first records, and the first to have each named field: Spark, for one, leaves out null fields."""
     sample = list(records[:_SAMPLED_RECORDS])
-    for name in source.config.text_field.split(",") if source.config.text_field else ():
+    for name in filter(None, [*(source.config.text_field or "").split(","), source.config.sources_by]):
         key = b'"%b"' % name.rpartition(".")[2].strip().encode(errors="replace")
         if not any(key in record for record in sample):
             sample += itertools.islice((record for record in records if key in record), 1)

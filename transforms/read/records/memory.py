@@ -14,7 +14,7 @@ import pyarrow as pa
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError, UsageError
 from maskmill.transforms.read.records import fields
-from maskmill.transforms.read.records.where import parse_where
+from maskmill.transforms.read.records.where import other_fields
 
 _BATCH_BYTES = 4 << 20
 _BATCH_ROWS = 8192
@@ -79,7 +79,8 @@ def _tables(inputs: Any, config: Config) -> Iterator[Any]:
         return _from_rows((dict(zip(columns, row, strict=True)) for row in rows), config)
     if library == "datasets" and isinstance(inputs, dict):
         raise UsageError(
-            f"the input has several splits ({fields.listed(map(str, inputs))}); pass one of them"
+            f"the input has several splits ({fields.listed(map(str, inputs))}); pass one of them, and perhaps "
+            "another as --validation-input"
         )
     # Other datasets are iterated, so that their transforms run.
     if library == "datasets" and hasattr(inputs, "data") and inputs.format["type"] != "custom":
@@ -94,14 +95,15 @@ def _tables(inputs: Any, config: Config) -> Iterator[Any]:
 
 
 def _name_for_strings(config: Config) -> str:
-    if config.where:
-        raise UsageError("--where needs records with fields, and the input is plain strings; pass a table")
+    if other_fields(config):
+        option = "--where" if config.where else "--sources-by"
+        raise UsageError(f"{option} needs records with fields, and the input is plain strings; pass a table")
     return fields.wanted_field(config)
 
 
 def _needed(names: list[str], config: Config) -> list[int]:
     """The columns that the options name. All of them if one is missing: the reader then chooses, or lists them."""
-    wanted = fields.split_names(names, fields.wanted_field(config)) + [c.field for c in parse_where(config)]
+    wanted = fields.split_names(names, fields.wanted_field(config)) + other_fields(config)
     found = [
         fields.matching(names, name) or fields.matching(names, name.partition(".")[0]) for name in wanted
     ]

@@ -10,7 +10,7 @@ from typing import Any
 
 from maskmill.transforms.read.records.fields import Fields, Path, find_field, listed
 from maskmill.transforms.read.records.where import BrokenRecord, kind_of, parse_where
-from maskmill.transforms.read.streams.cleaning import stripped
+from maskmill.transforms.read.streams.cleaning import sourced, stripped
 from maskmill.transforms.read.streams.input_file import InputFile
 
 PANDAS_HINT = 'if pandas wrote the file, save it with to_json(orient="records", lines=True)'
@@ -19,13 +19,18 @@ PANDAS_HINT = 'if pandas wrote the file, save it with to_json(orient="records", 
 class Selection:
     def __init__(self, source: InputFile, fields: Fields, text_paths: list[Path], *, is_csv: bool = False):
         self._source, self._is_csv, self.text_paths = source, is_csv, text_paths
-        self._conditions = []
-        for condition in parse_where(source.config):
-            if not (path := find_field(source, fields, condition.field)):
+
+        def path_of(name: str, option: str) -> Path:
+            if not (path := find_field(source, fields, name)):
                 names = listed(map(".".join, fields.paths)) or "none"
-                raise source.error(f"has no {fields.kind} {condition.field!r} for --where (it has {names})")
-            self._conditions.append((path, condition))
-        self.paths = text_paths + [path for path, _ in self._conditions]
+                raise source.error(f"has no {fields.kind} {name!r} for {option} (it has {names})")
+            return path
+
+        self._conditions = [(path_of(test.field, "--where"), test) for test in parse_where(source.config)]
+        self.source_path = path_of(name, "--sources-by") if (name := source.config.sources_by) else None
+        self.paths = [*text_paths, *(path for path, _ in self._conditions), *filter(None, [self.source_path])]
+        #: Whether each record gives one field as it is, so that a reader may take its faster way.
+        self.is_simple = len(text_paths) == 1 and not self._conditions
         self._parent = tuple(os.path.commonprefix([path[:-1] for path in text_paths]))  # noqa: RUF071
 
     def texts(self, record: Any, at: int | str) -> list[bytes]:
@@ -36,7 +41,10 @@ class Selection:
                 if self._conditions and not self._passes(item):
                     self._source.tally.counts["dropped.filtered"] += 1
                 elif parts := [part for path in self._present(item) for part in _strings(item, path)]:
-                    texts.append(parts[0] if len(parts) == 1 else b"\n\n".join(stripped(parts)))
+                    text = parts[0] if len(parts) == 1 else b"\n\n".join(stripped(parts))
+                    texts.append(
+                        sourced(text, _source_value(item, self.source_path)) if self.source_path else text
+                    )
                 else:
                     self._source.tally.counts["dropped.null_texts"] += 1
             except BrokenRecord as broken:
@@ -93,6 +101,21 @@ def _value_at(value: Any, path: Path, depth: int = 0) -> Any:
     if path[depth] not in value:
         raise BrokenRecord(f"the record has no field {path[depth]!r} (it has {listed(value) or 'none'})")
     return _value_at(value[path[depth]], path, depth + 1)
+
+
+def _source_value(record: Any, path: Path) -> str:
+    return as_value(None if _lacks(record, path) else _value_at(record, path))
+
+
+def as_value(value: Any) -> str:
+    """For --sources-by, 2019, 2019.0 and "2019" are one value, as formats differ in types. So are null and ""."""
+    if value is None or isinstance(value, bytes):
+        return (value or b"").decode(errors="surrogateescape")
+    if isinstance(value, int | float):
+        return str(int(value) if isinstance(value, float) and value.is_integer() else value).lower()
+    raise BrokenRecord(
+        f"--sources-by needs one value, but its field is {kind_of(value)}", "name another field"
+    )
 
 
 def _strings(record: Any, path: Path) -> list[bytes]:

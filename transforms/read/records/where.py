@@ -14,9 +14,14 @@ _OPERATORS: dict[str, Any] = {
     "<=": operator.le,
     ">": operator.gt,
     ">=": operator.ge,
+    "in": lambda found, values: not isinstance(found, list | dict) and found in values,
+    "not in": lambda found, values: isinstance(found, list | dict) or found not in values,
 }
 _QUOTED = r""""[^"]*"|'[^']*'"""
-_CONDITION = re.compile(rf"({_QUOTED}|[^=!<>]+?)\s*([=!<>]=|[<>])\s*({_QUOTED}|[\w.:/@+-]+)")
+_VALUE = rf"{_QUOTED}|[\w.:/@+-]+"
+_CONDITION = re.compile(rf"({_QUOTED}|[^=!<>]+?)\s*([=!<>]=|[<>])\s*({_VALUE})")
+_VALUES = rf"\s*(?:{_VALUE})(?:\s*,\s*(?:{_VALUE}))*+\s*,?\s*"
+_MEMBERSHIP = re.compile(rf"({_QUOTED}|[^=!<>]+?)\s+(not in|in)\b\s*({_VALUES}|\({_VALUES}\)|\[{_VALUES}\])")
 _NUMBER = re.compile(rb"(?i)[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?")
 _DATE = re.compile(r"\d{4}-\d\d")
 _CONSTANTS = {b"true": True, b"false": False, b"null": None}
@@ -41,6 +46,7 @@ class Condition(NamedTuple):
     field: str
     operator: str
     value: bytes | float | bool | None  # strings are UTF-8, which sorts as the characters do
+    values: frozenset[Any] = frozenset()  # of `in`, whose `value` is one of them
 
     def holds(self, found: Any, *, is_csv: bool) -> bool:
         """A CSV cell has no type of its own, so it is read as the type that it is compared with."""
@@ -53,7 +59,7 @@ class Condition(NamedTuple):
                 remedy = f"add --where '{self.field} != null' to leave such records out"
             cause = f"--where {self.text!r} needs {kind_of(self.value)}, but the field is {kind_of(found)}"
             raise BrokenRecord(cause + shown, remedy)
-        return bool(_OPERATORS[self.operator](found, self.value))
+        return bool(_OPERATORS[self.operator](found, self.values or self.value))
 
 
 def parse_where(config: Config) -> list[Condition]:
@@ -61,20 +67,30 @@ def parse_where(config: Config) -> list[Condition]:
     return [_condition(text) for text in config.where or ()]
 
 
+def other_fields(config: Config) -> list[str]:
+    """The fields that a build needs besides the text."""
+    return [*(condition.field for condition in parse_where(config)), *filter(None, [config.sources_by])]
+
+
 def _condition(text: str) -> Condition:
-    if not (match := _CONDITION.fullmatch(text.strip())):
+    if not (match := _CONDITION.fullmatch(text.strip()) or _MEMBERSHIP.fullmatch(text.strip())):
         raise UsageError(
-            f"--where {text!r} is not FIELD OP VALUE, as in 'score >= 3' or 'lang == en'; use one of "
-            f"{' '.join(_OPERATORS)}, quote a value that has spaces, and give each condition on its own"
+            f"--where {text!r} is not FIELD OP VALUE, as in 'score >= 3' or 'lang in (en, de)'; use one of "
+            f"{', '.join(_OPERATORS)}, quote a value that has spaces, and give each condition on its own"
         )
     field, comparison, word = match.groups()
-    is_quoted = word[0] in "\"'"
-    value = word[1:-1].encode(errors="replace") if is_quoted else _literal(word.encode())
-    if comparison not in ("==", "!=") and not (
-        is_quoted or kind_of(value) == "a number" or _DATE.match(word)
-    ):
+    field = field[1:-1] if re.fullmatch(_QUOTED, field) else field
+    values = [
+        w[1:-1].encode(errors="replace") if w[0] in "\"'" else _literal(w.encode())
+        for w in re.findall(_VALUE, word)
+    ]
+    if len(kinds := sorted(set(map(kind_of, values)))) > 1:
+        raise UsageError(
+            f"--where {text!r} lists {' and '.join(kinds)}; give values of one type, or quote them all"
+        )
+    if comparison[0] in "<>" and not (word[0] in "\"'" or kinds == ["a number"] or _DATE.match(word)):
         raise UsageError(f"--where {text!r} can't order by {word}; give a number, a date or a quoted string")
-    return Condition(text, field[1:-1] if re.fullmatch(_QUOTED, field) else field, comparison, value)
+    return Condition(text, field, comparison, values[0], frozenset(values if "in" in comparison else ()))
 
 
 def _literal(word: bytes) -> bytes | float | bool | None:

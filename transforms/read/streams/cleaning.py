@@ -24,6 +24,24 @@ _HIGH, _LOW = rb"\xed[\xa0-\xaf][\x80-\xbf]", rb"\xed[\xb0-\xbf][\x80-\xbf]"
 _ENCODED_SURROGATES = re.compile(rb"(?=\xed)(?:%b%b|%b|%b){1,4096}" % (_HIGH, _LOW, _HIGH, _LOW))
 
 
+class SourcedText(bytes):
+    """A text with its record's value of --sources-by. As one object, the two can't get out of step."""
+
+    value: str
+
+
+def sourced(text: bytes, value: str) -> SourcedText:
+    document = SourcedText(text)
+    document.value = value
+    return document
+
+
+def like(original: bytes, changed: bytes) -> bytes:
+    """The changed text, with the original's source if it has one."""
+    is_lost = isinstance(original, SourcedText) and changed is not original
+    return sourced(changed, original.value) if is_lost else changed  # type: ignore[attr-defined]
+
+
 def normalise(text: str | None, tally: Tally) -> bytes | None:
     """One text as a document, or None, counted in `tally`, if nothing is left of it."""
     if text is None:

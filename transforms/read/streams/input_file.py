@@ -11,7 +11,7 @@ from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.tally import BadRecord, Tally
 from maskmill.transforms.read.streams import limits
-from maskmill.transforms.read.streams.cleaning import clean, stripped
+from maskmill.transforms.read.streams.cleaning import clean, like, stripped
 
 _REMOTE_READ_BYTES = 8 << 20  # each read is a request
 
@@ -27,6 +27,7 @@ class FileSlice(NamedTuple):
     stored_bytes: int
     file_size: int
     modified_ns: int
+    is_validation: bool = False
 
     @property
     def end(self) -> int:
@@ -153,6 +154,8 @@ class InputFile:
         """The documents among some valid UTF-8 texts. `lines` is iterated only if places are wanted."""
         if self.places is not None:
             self.places += [line for text, line in zip(texts, lines, strict=False) if stripped([text])]
+        if self.config.sources_by:
+            return [like(text, document) for text in texts for document in clean([text], self.tally)]
         return clean(texts, self.tally)
 
     def note(self, remark: str) -> None:

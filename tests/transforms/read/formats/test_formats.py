@@ -86,7 +86,7 @@ def test_only_plain_text_is_marked_plain(save):
         (file_slice,) = plan_slices(
             find_files([save(f"a.{suffix}", write(DOCUMENTS))])[0], config, slice_bytes=10**6
         )
-        assert [batch.plain for batch in read_slice(file_slice, config, Tally())] == [suffix == "txt"]
+        assert [batch.kind.plain for batch in read_slice(file_slice, config, Tally())] == [suffix == "txt"]
 
 
 @pytest.mark.parametrize(

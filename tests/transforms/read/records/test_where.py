@@ -30,6 +30,12 @@ KEPT = {
     f"long id == {2**60 + 1}": "b",
     "'long id' < -0.5": "c",
     "text == b": "b",
+    "lang in (en, no)": "ab",
+    "lang in en,de": "a",
+    """lang in ["é, x", 'no',]""": "bc",
+    "lang not in (en)": "bc",
+    "score in (3, 10)": "bc",
+    "long id in (-1)": "c",
     ("score >= 3", "ok == true"): "c",
 }
 
@@ -118,3 +124,11 @@ def test_an_array_of_strings_has_no_fields(save):
 def test_anything_but_a_comparison_is_refused(where):
     with pytest.raises(UsageError, match="--where"):
         parse_where(Config(tokenizer="unused", where=where))
+
+
+@pytest.mark.parametrize(
+    "where", ["lang in ()", "lang in (en", "lang in en de", "lang in (en, 3)", "lang inen"]
+)
+def test_a_list_must_be_closed_and_of_one_type(where):
+    with pytest.raises(UsageError, match=r"lang in \(en, de\)|of one type"):
+        parse_where(Config(tokenizer="any", where=where))

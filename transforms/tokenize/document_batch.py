@@ -1,0 +1,75 @@
+"""The documents that are being tokenized together, and their counts: in all, and by source."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskmill.schemas.config import Config
+from maskmill.schemas.errors import DataError
+from maskmill.schemas.tally import SAMPLES, opening
+from maskmill.transforms.numeric.arrays import Bools
+from maskmill.transforms.read import TextKind
+from maskmill.transforms.tokenize.blocks import differs_from_previous
+from maskmill.transforms.tokenize.census import Census
+from maskmill.transforms.tokenize.filters import identities_of
+from maskmill.transforms.tokenize.source_counts import NO_SAMPLE, check_values, source_number, summed
+
+
+class DocumentBatch:
+    def __init__(
+        self, documents: list[bytes], kind: TextKind, config: Config, numbers: dict[str, int]
+    ) -> None:
+        """`numbers` has the source of each value that the worker has seen, and gets the new ones."""
+        self.documents: list[Any] = documents
+        self.identities, self.census = identities_of(documents), Census()
+        # By the identity alone, so nothing else moves a document and a larger fraction gives a superset.
+        is_drawn = self.identities[:, 1] < np.uint64(config.validation_fraction * 2**64)
+        self.in_validation: Bools = is_drawn | kind.is_validation
+        self.sources = np.zeros(len(documents), np.int64)
+        self._has_sources = bool(config.sources_by)
+        if self._has_sources:
+            try:
+                values = [document.value for document in documents]  # type: ignore[attr-defined]
+            except AttributeError:
+                raise DataError(
+                    "--sources-by needs records; give ReadDocuments that option, or leave it out"
+                ) from None
+            self.census.sources.samples.update(dict.fromkeys(values, NO_SAMPLE))
+            if new := self.census.sources.samples.keys() - numbers.keys():
+                check_values([*numbers, *new])
+                numbers.update({value: source_number(value) for value in new})
+            self.sources = np.fromiter(map(numbers.__getitem__, values), np.int64, len(values))
+
+    def count(self, name: str, amounts: NDArray[Any]) -> None:
+        """Takes a number or a truth value for each document."""
+        self.census.tally.counts[name] += int(amounts.sum())
+        self.count_by_source(name, amounts)
+
+    def count_by_source(self, name: str, amounts: NDArray[Any]) -> None:
+        if self._has_sources and len(places := np.flatnonzero(amounts)):
+            groups = self.sources[places] * 2 + self.in_validation[places]
+            self.census.sources.sums[name] = summed(groups, amounts[places].astype(np.int64))
+
+    def drop(self, reasons: list[tuple[str, Bools]]) -> Bools:
+        """Returns which documents are kept. Each other one is counted under its first reason."""
+        keep = np.ones(len(self.documents), np.bool_)
+        for reason, unwanted in reasons:
+            self.count(f"dropped.{reason}", keep & unwanted)
+            keep &= ~unwanted
+        if not keep.all():
+            self.documents = list(itertools.compress(self.documents, keep.tolist()))
+            self.identities, self.sources = self.identities[keep], self.sources[keep]
+            self.in_validation = self.in_validation[keep]
+        return keep
+
+    def take_samples(self) -> None:
+        hashes, documents = self.identities[:, 0], self.documents
+        lowest = np.unique(hashes, return_index=True)[1][:SAMPLES].tolist()
+        self.census.tally.samples = [(int(hashes[place]), opening(documents[place])) for place in lowest]
+        if self._has_sources:
+            order = np.lexsort([hashes, self.sources])
+            places = order[differs_from_previous([self.sources[order]])]
+            for place, own in zip(places.tolist(), hashes[places].tolist(), strict=True):
+                self.census.sources.samples[documents[place].value] = own, opening(documents[place])
