@@ -19,7 +19,7 @@ from maskmill.transforms.tokenize.census import Census, sum_censuses
 
 _FEW = 8  # with no more ranges than this, a copy costs more than it saves
 _NARROWING = 16
-_MAPPED_AT_ONCE = 64
+_MAPPED_AT_ONCE = 4  # the kernel may map much more of a file than is read, which counts as resident memory
 
 
 @dataclasses.dataclass(frozen=True)
