@@ -15,7 +15,7 @@ class Case:
     options: tuple[str, ...] = ()
     peer: str | None = None  # a name in peers.py
     old_tokenizers: bool = False
-    form: str = "json lines"  # or "multilingual", "sentences", or one file: "", ".gz", ".zst"
+    form: str = "json lines"  # or "multilingual", "sentences", "mds ids", "parquet ids", or one file: "", ".gz", ".zst"
     scale: float = 0.25  # times --megabytes
     values: int = 0  # if any, the records have a field "source" with so many
     tiny_documents: int = 0  # instead of that; `form` is then "files", "tar" or "lines"
@@ -88,6 +88,17 @@ def tables() -> dict[str, list[Row]]:
                 for n in (17, 2000)
             ),
             Row("2,000 sources, a quarter of the text", Case(options=("--sources-by=source",), values=2000)),
+        ],
+        "token-ids": [
+            Row("text, as JSON Lines", Case(scale=1)),
+            *(
+                Row(
+                    f"ids, as {title}",
+                    Case(options=("--ids-field=input_ids",), form=form, scale=1),
+                    Case(scale=1),
+                )
+                for title, form in (("MDS with zstd", "mds ids"), ("Parquet", "parquet ids"))
+            ),
         ],
         "pairs": [Row("`--preset bert`, a sentence a line", PAIRS)],
         "first-build": [

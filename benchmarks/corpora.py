@@ -11,13 +11,18 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import new_words
+import numpy as np
 import pyarrow as pa
+from pyarrow import parquet
 
 from maskmill.schemas import Config
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read import read_slice
 from maskmill.transforms.read.files.workload import plan_workload
+from maskmill.transforms.tokenize.encoding.encoder import Encoder
 from maskmill.transforms.tokenize.sentences import split_sentences
+from maskmill.transforms.tokenize.tokenizer.loading import load_tokenizer
+from support.mds import write_mds
 
 _FILES = 16
 
@@ -61,6 +66,29 @@ class Corpora:
                         file.write(b'{"source": "s%d", %b' % (value, line[1:]))
 
         return self._written(f"{megabytes:g}-mb-{count}-sources", write)
+
+    def token_ids(self, megabytes: float, tokenizer: str, form: str) -> Path:
+        """The same documents, tokenized and framed: as "parquet", or as "mds" in zstd shards."""
+
+        def write(folder: Path) -> None:
+            loaded = load_tokenizer(Config(tokenizer=tokenizer))
+            encoder, frame = Encoder(loaded), loaded.vocabulary.frame
+            for part in sorted(self.json_lines(megabytes).iterdir()):
+                texts = [json.loads(line)["text"].encode() for line in part.read_bytes().splitlines()]
+                ids, lengths = encoder.encode(texts, Tally())
+                rows = [
+                    np.concatenate([frame.before, r, frame.after])
+                    for r in np.split(ids, lengths.cumsum()[:-1])
+                ]
+                if form == "parquet":
+                    table = pa.table({"input_ids": pa.array(rows, pa.list_(pa.int32()))})
+                    parquet.write_table(table, folder / f"{part.stem}.parquet", row_group_size=1000)
+                else:
+                    records = [{"id": str(n), "input_ids": row} for n, row in enumerate(rows)]
+                    columns = {"id": "str", "input_ids": "ndarray:uint16"}
+                    write_mds(folder / part.stem, columns, records, compression="zstd")
+
+        return self._written(f"{megabytes:g}-mb-{form}-ids", write)
 
     def one_file(self, megabytes: float, suffix: str) -> Path:
         """The same as one file, which is compressed if `suffix` is .gz or .zst."""

@@ -8,4 +8,5 @@ prepare "$root/.venv-light" -e '.[test]' 'tokenizers>=1'
 prepare "$root/.venv-peers" -e . 'tokenizers<0.24' 'transformers>=5' datasets datatrove orjson regex \
     nanotoken gigatoken py-spy
 compile_sources "$root/.venv-light"
+export PYTHONPATH=$root/tests # for its writer of MDS
 exec "$root/.venv-light/bin/python" "$root/benchmarks/speed.py" --peer-python "$root/.venv-peers/bin/python" "$@"

@@ -103,6 +103,8 @@ class Bench:
             return self.corpora.with_sources(megabytes, case.values)
         if case.form in ("json lines", "multilingual"):
             return (self._multilingual if case.form == "multilingual" else self.corpora).json_lines(megabytes)
+        if case.form.endswith(" ids"):
+            return self.corpora.token_ids(megabytes, case.tokenizer, case.form.split()[0])
         if case.form == "sentences":
             return self.corpora.sentences(megabytes)
         return self.corpora.one_file(megabytes, case.form)

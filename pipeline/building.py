@@ -22,6 +22,7 @@ from maskmill.transforms.read.files.workload import (
     stored_bytes,
 )
 from maskmill.transforms.read.records.memory import is_in_memory, write_as_arrow
+from maskmill.transforms.read.streams.token_ids import for_reading
 from maskmill.transforms.runtime.destination import recipe_of
 from maskmill.transforms.runtime.options import own_options
 from maskmill.transforms.tokenize.filters import load_exclusions
@@ -155,7 +156,7 @@ def _add_graph(job: Job, inputs: list[str], validation: list[str], output: str, 
         has_relay=job.is_local,
     )
     tokenizer = load_tokenizer(config)
-    exclusions = load_exclusions(config, workload.slices)
+    exclusions = load_exclusions(for_reading(config, tokenizer.vocabulary), workload.slices)
     if job.open(config, tokenizer, (workload.tasks, exclusions.digest), text_bytes=workload.text_bytes):
         options = [own_options(step, config) for step in ("ReadDocuments", "Tokenize")]
         workload = dataclasses.replace(workload, recipe=recipe_of((options, exclusions.digest), tokenizer))

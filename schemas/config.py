@@ -38,12 +38,14 @@ _WHOLE_NUMBERS = {
 _RATES = ("masked_lm_prob", "validation_masked_lm_prob")
 _SHARES = (*_RATES, "mask_token_prob", "random_token_prob", "short_seq_prob", "validation_fraction")
 _SWITCHES = ("dedup", "do_lower_case", "strip_accents", "add_missing_tokens", "fast_path")
+_NEED_TEXT = ("text_field", "objective", "exclude_overlap", "documents", "document_separator", "sentences")
 _LISTS = ("keep_tokens", "where")
 
 #: The options that say how a file becomes documents.
 READING_OPTIONS = (
     "format",
     "text_field",
+    "ids_field",
     "encoding",
     "documents",
     "document_separator",
@@ -124,6 +126,7 @@ class Config:
 
     format: str | None = None
     text_field: str | None = None
+    ids_field: str | None = None
     encoding: str | None = None
     documents: str | None = None
     document_separator: str | None = None
@@ -166,6 +169,12 @@ class Config:
             raise UsageError(
                 f"--min-tokens {self.min_tokens} is above --max-tokens {self.max_tokens}, so no document would pass"
             )
+        for name in _NEED_TEXT if self.ids_field else ():
+            if getattr(self, name) != self.__dataclass_fields__[name].default:
+                raise UsageError(
+                    f"{flag(name)} {getattr(self, name)} needs the text, and --ids-field gives only token ids; "
+                    "leave out one of them"
+                )
         if self.encoding not in (None, "auto"):
             _check_encoding(str(self.encoding))
 

@@ -4,6 +4,8 @@
 #: A file that several formats recognise goes to the first.
 FORMATS = {
     "text": "text:TEXT",
+    "code": "code:CODE",
+    "fasta": "fasta:FASTA",
     "jsonl": "json:JSON_LINES",
     "json": "json:JSON",
     "parquet": "parquet:PARQUET",
@@ -13,4 +15,5 @@ FORMATS = {
     "csv": "csv:CSV",
     "tsv": "csv:TSV",
     "wet": "wet:WET",
+    "mds": "mds:MDS",
 }

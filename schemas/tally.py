@@ -53,6 +53,8 @@ class Tally:
     findings: dict[str, Note] = dataclasses.field(default_factory=dict)
     #: The start of the two documents with the lowest ids, each with its id.
     samples: list[tuple[int, str]] = dataclasses.field(default_factory=list)
+    #: Text that becomes the unknown token, from the document with the lowest hash, which comes first.
+    unknown_example: tuple[int, str] | None = None
     #: By split, the lowest of the hashes that decide a document's split, ascending.
     document_sample: dict[str, list[int]] = dataclasses.field(default_factory=dict)
 
@@ -81,6 +83,7 @@ class Tally:
 
     def add(self, other: "Tally") -> None:
         self.counts.update(other.counts)
+        self.unknown_example = min(filter(None, [self.unknown_example, other.unknown_example]), default=None)
         for split, hashes in other.document_sample.items():
             self.sample_documents(split, hashes)
         self.samples = sorted({*self.samples, *other.samples})[:SAMPLES]

@@ -81,6 +81,7 @@ _GROUPS = {
     "input": {
         "format": _choice("the format of the input (default: detected for each file)"),
         "text_field": _text("NAME", "field with the text; a.b is nested, a,b joins two (default: text)"),
+        "ids_field": _text("NAME", "instead of text, the field with token ids of --tokenizer"),
         "encoding": _text("NAME", "such as cp1252, or auto (default: UTF-8, or as a BOM says)"),
         "documents": _choice("plain text: what ends a document (default: a blank line, if any)"),
         "document_separator": _text("TEXT", "plain text: a document ends at this marker, and only there"),

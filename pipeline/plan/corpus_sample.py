@@ -193,7 +193,11 @@ def _use_declared_size(probes: list[_SliceSample], config: Config) -> None:
     file_slice = probes[0].file_slice
     estimate = sum(found.scale * found.tally.counts["in.text_bytes"] for found in probes)
     # The metadata also counts the records that --where drops.
-    if estimate and not config.where and sum(found.stored_bytes for found in probes) < file_slice.file_size:
+    if (
+        estimate
+        and not (config.where or config.ids_field)
+        and sum(found.stored_bytes for found in probes) < file_slice.file_size
+    ):
         texts = max((found.texts for found in probes), key=len)
         has_copies = sum(map(len, set(texts))) < 0.97 * sum(map(len, texts))
         if declared := declared_text_bytes(file_slice.location, config, has_copies=has_copies):
@@ -204,6 +208,8 @@ def _use_declared_size(probes: list[_SliceSample], config: Config) -> None:
 
 def _pieces(texts: list[bytes], config: Config) -> list[bytes]:
     """Cuts long documents into pieces of 128 KiB to 1 MiB, so that a sample can hold many of them."""
+    if config.ids_field and not filters_whole_documents(config):
+        return [like(text, text[at : at + 2**18]) for text in texts for at in range(0, len(text), 2**18)]
     config = dataclasses.replace(config, max_seq_length=min(config.max_seq_length, 4096))
     if filters_whole_documents(config) or len(piece_texts(max(texts, key=len, default=b""), config)) == 1:
         return texts
@@ -228,4 +234,7 @@ def _subsample(probes: list[_SliceSample], weight: int, config: Config) -> list[
     # Stratify by size. Otherwise a few long pieces more or fewer would skew the sample.
     order = np.argsort(np.frexp(sizes)[1], kind="stable")
     taken = order[np.diff(np.floor(np.cumsum(represents[order] * share) + 0.5), prepend=0) > 0]
-    return [SampledText(texts[number], TextKind(bool(is_plain[number]))) for number in taken.tolist() or [0]]
+    return [
+        SampledText(texts[number], TextKind(bool(is_plain[number]), has_ids=bool(config.ids_field)))
+        for number in taken.tolist() or [0]
+    ]

@@ -21,6 +21,7 @@ from maskmill.schemas.manifest import MANIFEST_NAME, SPLITS
 from maskmill.schemas.tally import VALIDATION_FILES, sum_tallies
 from maskmill.transforms.read import review
 from maskmill.transforms.read.files.workload import Workload, plan_workload, stored_bytes
+from maskmill.transforms.read.streams.token_ids import for_reading
 from maskmill.transforms.shuffle.layout import stored_tokens
 from maskmill.transforms.tokenize.encoding.library import use_one_thread
 from maskmill.transforms.tokenize.filters import load_exclusions
@@ -84,13 +85,14 @@ def plan(
     seconds = _START_SECONDS + time.process_time() - started
     chosen = choose_workers(workload.text_bytes, config, tokenizer, count=workers)
     workers = chosen.count
-    sample = sample_corpus(workload.slices, config)
+    reading = for_reading(config, tokenizer.vocabulary)
+    sample = sample_corpus(workload.slices, reading)
     tally = sum_tallies([workload.tally, sample.tally])
     warnings = [*tokenizer.warnings, *tally.warning_lines()]
     if sample.share_read >= 1:  # these compare all files
         warnings += review(tally, config)
 
-    exclusions = load_exclusions(config, workload.slices)
+    exclusions = load_exclusions(reading, workload.slices)
     counts, tokenized, shards, writing_seconds, sources, remarks = extrapolate(
         sample, tokenizer, config, exclusions
     )
@@ -136,7 +138,7 @@ def plan(
         )
     warnings += [
         *remarks,
-        *loss_warnings(counts, tokenizer),
+        *loss_warnings(dataclasses.replace(tokenized.census.tally, counts=counts), tokenizer),
         *corpus_warnings(counts),
         *find_warnings(counts, config, tokenizer.vocabulary.frame),
     ]
@@ -162,7 +164,7 @@ def plan(
         workers=workers,
         worker_processes=chosen.are_processes,
         seconds=round(seconds, 1),
-        samples=sample.openings,
+        samples=[text for _, text in tokenized.census.tally.samples] if config.ids_field else sample.openings,
         notes=notes,
         warnings=warnings,
     )

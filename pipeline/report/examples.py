@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maskmill.pipeline.console.summary import counted
-from maskmill.pipeline.report.token_decoder import TokenDecoder
 from maskmill.pipeline.verify.dataset_reader import DatasetReader
 from maskmill.pipeline.verify.stored_batch import StoredBatch, item_of
 from maskmill.schemas.config import dupes_of, makes_pairs
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import Manifest, Shard, shards_of
 from maskmill.transforms.numeric.arrays import bounds_of
+from maskmill.transforms.tokenize.tokenizer.decoder import TokenDecoder
 
 # A shortened example keeps this many tokens after and before each special token, and this many sequences.
 _TOKENS_AFTER, _TOKENS_BEFORE = 72, 24

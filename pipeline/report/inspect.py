@@ -8,8 +8,8 @@ from typing import Any
 from maskmill.pipeline.console.escaping import printable
 from maskmill.pipeline.console.summary import summary_json, summary_lines
 from maskmill.pipeline.report.examples import LEGEND, Segment, ShownRow, example_json, example_title, passages
-from maskmill.pipeline.report.token_decoder import TokenDecoder
 from maskmill.pipeline.verify.dataset_reader import DatasetReader
+from maskmill.transforms.tokenize.tokenizer.decoder import TokenDecoder
 
 _STYLES = {"masked": "1;36", "replaced": "1;31", "kept": "1;32", "special": "1;35", "gap": "2", "title": "1"}
 _MARKS = {"masked": "⟦{}⟧", "replaced": "⟦{}→{}⟧", "kept": "⟦={}⟧"}

@@ -10,9 +10,9 @@ from maskmill.pipeline.report.examples import LEGEND, Segment, ShownRow, example
 from maskmill.pipeline.report.histograms import Histograms
 from maskmill.pipeline.report.style import STYLE
 from maskmill.pipeline.report.svg import bar_chart, doubling_ticks, even_ticks, short_number
-from maskmill.pipeline.report.token_decoder import TokenDecoder
 from maskmill.schemas.config import Config, flag, makes_pairs
 from maskmill.schemas.manifest import SPLITS, Manifest, shards_of
+from maskmill.transforms.tokenize.tokenizer.decoder import TokenDecoder
 
 #: The start of every report, which tells our pages from other files.
 OPENING = (

@@ -8,11 +8,11 @@ from maskmill.pipeline.report.examples import pick_examples
 from maskmill.pipeline.report.histograms import histograms
 from maskmill.pipeline.report.inspect import inspection_json
 from maskmill.pipeline.report.page import OPENING, render_page
-from maskmill.pipeline.report.token_decoder import TokenDecoder
 from maskmill.pipeline.verify.dataset_reader import DatasetReader
 from maskmill.schemas import storage
 from maskmill.schemas.errors import MaskmillError, UsageError
 from maskmill.schemas.manifest import MANIFEST_NAME, stored_files
+from maskmill.transforms.tokenize.tokenizer.decoder import TokenDecoder
 
 _EXAMPLES = 4
 

@@ -10,11 +10,13 @@ from typing import Any
 from maskmill.loader.step_rows import step_rows
 from maskmill.pipeline.console.escaping import printable
 from maskmill.pipeline.console.summary import counted
-from maskmill.pipeline.report.token_decoder import TokenDecoder
 from maskmill.pipeline.verify.dataset_reader import DatasetReader
 from maskmill.schemas.config import READING_OPTIONS, Config
 from maskmill.schemas.errors import DataError, UsageError
 from maskmill.schemas.manifest import Manifest
+from maskmill.transforms.read.streams.token_ids import for_reading
+from maskmill.transforms.tokenize.tokenizer.decoder import TokenDecoder
+from maskmill.transforms.tokenize.tokenizer.loading import describe_vocabulary
 
 _SHOWN_CHARACTERS = 200
 
@@ -51,6 +53,18 @@ def step_sequences(
     if row and max(row) >= len(rows):
         raise UsageError(f"--row {max(row)} is past the end of the step; give 0 to {len(rows) - 1}")
     decoder_of = functools.cache(lambda folder: TokenDecoder(DatasetReader.open(folder).definition()))
+    manifests = {stored.folder: stored.manifest for stored in rows}
+
+    @functools.cache
+    def reading_config(folder: str) -> Config:
+        manifest = manifests[folder]
+        if not manifest.config.ids_field:
+            return manifest.config
+        definition = DatasetReader.open(folder).definition()
+        return for_reading(
+            manifest.config, describe_vocabulary(definition, manifest.special_ids, manifest.frame)
+        )
+
     sequences = []
     for number in sorted(set(row)) or range(len(rows)):
         stored, columns = rows[number], rows[number].columns
@@ -63,7 +77,7 @@ def step_sequences(
                 offset=columns["document_offsets"][index],
                 tokens=end - start,
                 text=_text(columns["input_ids"][start:end], stored.manifest, decoder_of(stored.folder)),
-                config=stored.manifest.config,
+                config=reading_config(stored.folder),
             )
             sequences.append(sequence)
     return sequences

@@ -9,7 +9,7 @@ import os
 import re
 import uuid
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 from pyarrow import fs
@@ -31,10 +31,20 @@ class Entry(NamedTuple):
     is_folder: bool
     size: int
     modified_ns: int
+    indexed: Any = None  # what an index beside it says of it
 
 
 def is_remote(location: str) -> bool:
     return "://" in location
+
+
+def is_on_hub(location: str) -> bool:
+    return location.startswith("hf://")
+
+
+def at_commit(url: str) -> str:
+    """A URL on the hub, with the commit that its branch or tag has now."""
+    return f"hf://{request(url, lambda system, path: system.at_commit(path))}"
 
 
 def absolute(location: str | os.PathLike[str]) -> str:
@@ -106,11 +116,11 @@ def _entry(location: str, info: fs.FileInfo) -> Entry:
     return Entry(location, info.type == fs.FileType.Directory, info.size or 0, info.mtime_ns or 0)
 
 
-def open_file(location: str) -> pa.NativeFile:
-    """Opens a file for random access, without decompressing it."""
+def open_file(location: str, listed_size: int = -1) -> pa.NativeFile:
+    """Opens a file for random access, without decompressing it. Its size spares the hub a request."""
     if not is_remote(location):
         return _do(location, lambda system, path: system.open_input_file(path))
-    file = RemoteFile(location)
+    file = RemoteFile(location, listed_size if is_on_hub(location) else -1)
     if file.is_transcoded:
         file.close()
         raise TranscodedError(
@@ -138,7 +148,7 @@ def read_bytes(location: str) -> bytes:
 
 
 def check_writable(location: str) -> None:
-    if location.startswith("hf://"):
+    if is_on_hub(location):
         raise UsageError(
             f"{location}: hf:// is read-only; write to a local folder, s3:// or gs://, then use `hf upload`"
         )

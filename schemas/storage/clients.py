@@ -29,6 +29,11 @@ _BUSY = re.compile(
     r"AWS Error (SLOW_DOWN|THROTTLING|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|UNKNOWN \(HTTP status (429|5))"
     r"|Status\((UNAVAILABLE|INTERNAL|RESOURCE_EXHAUSTED)(?!.*(?i:curl|oauth))"  # those two got no answer
 )
+# A code from 128 on is an error of S3's own that PyArrow has no name for.
+_REFUSED = re.compile(
+    r"AWS Error (\[code 1[3-9]\d\]|UNKNOWN \(HTTP status (411|501))"
+    r"|Invalid(Request|Argument|ObjectState)|INVALID_(OBJ|REQ)"
+)
 _MAYBE_WRONG_REGION = re.compile(r"HTTP status (301|400)|bucket is located in")
 _RIGHT_REGION = re.compile(r"bucket is located in '([\w-]+)'")
 
@@ -63,12 +68,15 @@ def client_for(store: Store) -> fs.FileSystem:
 @functools.cache  # by process too, because a client's connections don't survive a fork
 def _client(store: Store, region: str | None, _process: int) -> fs.FileSystem:
     if store.scheme == "hf":
-        return hub.HubFileSystem(store.endpoint)
+        return hub.HubFileSystem(str(store.endpoint))
     if store.scheme == "s3":
         return fs.S3FileSystem(
             endpoint_override=store.endpoint,
             region=region or ("us-east-1" if store.endpoint else None),
             retry_strategy=fs.AwsDefaultS3RetryStrategy(_S3_RETRIES),
+            # A small file is one request. PyArrow can't abort an upload in parts, so a store that refuses our
+            # writes must show that before the first shard.
+            allow_delayed_open=True,
         )
     if not store.endpoint:
         return fs.GcsFileSystem(retry_time_limit=_GCS_RETRY_LIMIT)
@@ -87,6 +95,14 @@ def diagnose(store: Store, error: Exception) -> OSError:
     if store.scheme == "hf":
         return hub.diagnose(error)
     cause = " ".join(str(getattr(error, "strerror", None) or error).split())
+    if _REFUSED.search(cause):
+        is_write = re.search("PutObject|Upload", cause)
+        remedy = (
+            "an older Ceph or MinIO needs AWS_REQUEST_CHECKSUM_CALCULATION=when_required"
+            if is_write
+            else "an object in Glacier must be restored first"
+        )
+        return OSError(errno.EINVAL, f"{cause}; {remedy}")
     if store.scheme == "s3" and _MAYBE_WRONG_REGION.search(cause):
         _learn_region(store)
     if _BUSY.search(cause):

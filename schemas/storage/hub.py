@@ -1,23 +1,50 @@
-"""`hf://datasets/OWNER/NAME/...`, read through huggingface_hub, which is imported only when such a URL is used."""
+"""`hf://datasets/OWNER/NAME/...`, read with few requests, as the hub allows only some thousand in five minutes.
+
+HfFileSystem makes several for each read, and none has a timeout. So this calls the hub's HTTP API through
+huggingface_hub's session, which is imported only when such a URL is used.
+"""
 
 import errno
 import re
-from typing import Any
+from collections import Counter
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
 
-import pyarrow as pa
 from pyarrow import fs
 
 from maskmill.schemas.errors import UsageError
+from maskmill.schemas.storage.hub_file import HubFile
 from maskmill.schemas.storage.retrying import BusyError
 
-_URL = re.compile(r"hf://datasets/[\w.-]+/[\w.-]+(@[^/*?\[]+)?(/.*)?")
-_AT_A_COMMIT = re.compile(r"datasets/[^/]+/[^/]+@[0-9a-f]{40}/")
+_PATH = re.compile(
+    r"datasets/([\w.-]+/[\w.-]+)(?:@(refs/(?:convert|pr)/\w+|[^/*?\[]+))?(?:/(.*))?", re.DOTALL
+)
+_COMMIT = re.compile(r"[0-9a-f]{40}")
 _SECONDS_UNTIL_RESET = re.compile(r"\bt=(\d+)")
 _LOG_IN = "a private or gated dataset needs `hf auth login` or HF_TOKEN"
+_LONGEST_SILENCE = 30  # seconds
+_LOOKUPS_BEFORE_LISTING = 2  # in one folder
+
+
+class _Path(NamedTuple):
+    dataset: str
+    commit: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"datasets/{self.dataset}@{self.commit}/{self.name}".rstrip("/")
+
+
+def split_root(url: str) -> tuple[str, str]:
+    """The URL of the dataset with its revision, and the rest."""
+    endpoint_for(url)
+    match = _PATH.fullmatch(url.removeprefix("hf://"))
+    rest = f"/{match[3]}" if match and match[3] is not None else ""
+    return url.removesuffix(rest), rest
 
 
 def endpoint_for(location: str) -> str:
-    if not _URL.fullmatch(location):
+    if not _PATH.fullmatch(location.removeprefix("hf://")):
         raise UsageError(
             f"{location}: doesn't name one dataset on the hub; write hf://datasets/OWNER/NAME[@REVISION][/PATH]"
         )
@@ -29,88 +56,126 @@ def endpoint_for(location: str) -> str:
 
 
 class HubFileSystem:
-    """The part of PyArrow's file system interface that reads.
+    """The part of PyArrow's file system interface that reads. A commit never changes, so its facts are kept."""
 
-    PyArrow's own adapter for fsspec lists a folder as empty when a request fails, and HfFileSystem's cache
-    would hide a new commit from a long-lived process. So each call asks the hub, unless the path names a commit.
-    """
+    def __init__(self, endpoint: str) -> None:
+        self._endpoint = endpoint
+        self._known: dict[_Path, dict[str, Any]] = {}
+        self._pages: dict[str, tuple[list[_Path], str | None]] = {}  # so that a retried listing goes on
+        self._lookups = Counter[_Path]()
 
-    def __init__(self, endpoint: str | None) -> None:
-        from huggingface_hub import HfFileSystem
-
-        self._hub: Any = HfFileSystem(endpoint=endpoint, skip_instance_cache=True)
-        self._committed: dict[str, fs.FileInfo] = {}
+    def at_commit(self, path: str) -> _Path:
+        match = _PATH.fullmatch(path)
+        assert match
+        dataset, revision, name = match[1], unquote(match[2] or "main"), (match[3] or "").strip("/")
+        if not _COMMIT.fullmatch(revision):
+            url = f"{self._endpoint}/api/datasets/{dataset}/revision/{quote(revision, safe='')}?expand=sha"
+            revision = self._send("GET", url).json()["sha"]
+        return _Path(dataset, revision, name)
 
     def get_file_info(self, wanted: str | fs.FileSelector) -> Any:
         if isinstance(wanted, str):
-            return self._committed.get(wanted) or self._stat(wanted)
-        folder = self._resolve(wanted.base_dir).unresolve()
-        found = self._hub.find(folder, detail=True, refresh=True)
-        return [self._info(wanted.base_dir + name[len(folder) :], facts) for name, facts in found.items()]
+            return self._info(wanted, self._look_up(self.at_commit(wanted)))
+        folder = self.at_commit(wanted.base_dir)
+        return [
+            self._info(f"{wanted.base_dir}/{path.name[len(folder.name) :].lstrip('/')}", self._known[path])
+            for path in self._list(folder, recursive=True)
+        ]
 
-    def open_input_file(self, path: str) -> pa.NativeFile:
-        info = self.get_file_info(path)
-        if not info.is_file:
-            raise OSError(errno.ENOENT if info.type == fs.FileType.NotFound else errno.EISDIR, "no such file")
-        return pa.PythonFile(_CheckedFile(self._hub.open(path, size=info.size, cache_type="none")), mode="r")
+    def open_input_file(self, path: str, size: int | None = None) -> HubFile:
+        """With its `size`, a file of a commit costs no call to the API."""
+        found = self.at_commit(path)
+        if size is None:
+            if not (info := self.get_file_info(str(found))).is_file:
+                raise OSError(
+                    errno.ENOENT if info.type == fs.FileType.NotFound else errno.EISDIR, "no such file"
+                )
+            size = info.size
+        url = f"{self._endpoint}/datasets/{found.dataset}/resolve/{found.commit}/{quote(found.name)}"
+        return HubFile(url, size, self._send)
 
-    def open_input_stream(self, path: str, compression: None) -> pa.NativeFile:
+    def open_input_stream(self, path: str, compression: None) -> HubFile:
         return self.open_input_file(path)
 
-    def _resolve(self, path: str) -> Any:
-        try:
-            return self._hub.resolve_path(path)
-        except FileNotFoundError as error:
-            self._hub.invalidate_cache()  # or it would stay missing after a login
-            is_revision = type(error.__cause__).__name__ == "RevisionNotFoundError"
-            cause = "the dataset has no such revision" if is_revision else f"no such dataset; {_LOG_IN}"
-            raise OSError(errno.EINVAL, cause) from None
+    def _look_up(self, path: _Path) -> dict[str, Any] | None:
+        if not path.name:
+            return {"type": "directory"}
+        if path not in self._known:
+            folder = path._replace(name=path.name.rpartition("/")[0])
+            self._lookups[folder] += 1
+            if self._lookups[folder] > _LOOKUPS_BEFORE_LISTING:
+                self._list(folder, recursive=False)
+            else:
+                url = f"{self._endpoint}/api/datasets/{path.dataset}/paths-info/{path.commit}"
+                self._keep(path, self._send("POST", url, data={"paths": path.name}).json())
+        return self._known.get(path)
 
-    def _stat(self, path: str) -> fs.FileInfo:
-        is_root = not self._resolve(path).path_in_repo
-        try:  # only the expanded facts include the hash
-            return self._info(path, self._hub.info(path, refresh=True, expand_info=not is_root))
-        except FileNotFoundError:
-            return fs.FileInfo(path, fs.FileType.NotFound)
-
-    def _info(self, path: str, facts: dict[str, Any]) -> fs.FileInfo:
-        if facts["type"] != "file":
-            return fs.FileInfo(path, fs.FileType.Directory)
-        # A listing has no times. The content's hash does their job, which is to show that a file has changed.
-        info = fs.FileInfo(
-            path, fs.FileType.File, size=facts["size"], mtime_ns=int(facts["blob_id"][:15], 16)
+    def _list(self, folder: _Path, *, recursive: bool) -> list[_Path]:
+        below = f"/{quote(folder.name, safe='')}" if folder.name else ""
+        url: str | None = (
+            f"{self._endpoint}/api/datasets/{folder.dataset}/tree/{folder.commit}{below}?{recursive=}"
         )
-        if _AT_A_COMMIT.match(path):
-            self._committed[path] = info
-        return info
+        found: list[_Path] = []
+        while url:
+            if url not in self._pages:
+                try:
+                    page = self._send("GET", url)
+                except Exception as error:
+                    if diagnose(error).errno == errno.ENOENT and not found:
+                        return []
+                    raise
+                self._pages[url] = self._keep(folder, page.json()), page.links.get("next", {}).get("url")
+            paths, url = self._pages[url]
+            found += paths
+        return found
 
+    def _keep(self, beside: _Path, entries: list[dict[str, Any]]) -> list[_Path]:
+        facts = {
+            beside._replace(name=e["path"]): {key: e.get(key) for key in ("type", "size", "oid")}
+            for e in entries
+        }
+        self._known |= facts
+        return list(facts)
 
-class _CheckedFile:
-    """HfFileSystem returns the whole file if a mirror ignores the range, and PyArrow would take its start."""
+    def _info(self, path: str, facts: dict[str, Any] | None) -> fs.FileInfo:
+        if not facts or facts["type"] != "file":
+            return fs.FileInfo(path, fs.FileType.Directory if facts else fs.FileType.NotFound)
+        # A listing has no times. The content's hash does their job, which is to show that a file has changed.
+        return fs.FileInfo(path, fs.FileType.File, size=facts["size"], mtime_ns=int(facts["oid"][:15], 16))
 
-    def __init__(self, file: Any) -> None:
-        self._file = file
+    def _send(self, method: str, url: str, *, span: tuple[int, int] | None = None, data: Any = None) -> Any:
+        """With a `span` of bytes, the response's body is still to be read."""
+        from huggingface_hub import constants, get_session
+        from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._file, name)
-
-    def read(self, size: int) -> bytes:
-        data: bytes = self._file.read(size)
-        if len(data) > size:
-            raise OSError(errno.EINVAL, "the server ignores requests for a range of bytes")
-        return data
+        headers = build_hf_headers() if url.startswith(f"{self._endpoint}/") else {}  # no token goes to a CDN
+        headers |= {"Range": f"bytes={span[0]}-{span[1] - 1}", "Accept-Encoding": "identity"} if span else {}
+        session, timeout = get_session(), min(_LONGEST_SILENCE, constants.HF_HUB_DOWNLOAD_TIMEOUT)
+        request = session.build_request(method, url, headers=headers, data=data, timeout=timeout)
+        response = session.send(request, stream=bool(span), follow_redirects=True)
+        if response.is_error:
+            response.close()
+        return response.raise_for_status()
 
 
 def diagnose(error: Exception) -> OSError:
-    """huggingface_hub's error as an OSError whose number or class says if another attempt can succeed."""
+    """The session's error as an OSError whose number or class says if another attempt can succeed."""
     response = getattr(error, "response", None)
     if response is None:
         if isinstance(error, OSError) and error.errno:
             return OSError(error.errno, error.strerror)
-        cause = " ".join(str(error).split()) or type(error).__name__
-        return OSError(errno.EINVAL, cause) if isinstance(error, ValueError) else OSError(cause)
-    status = response.status_code
+        return OSError(" ".join(str(error).split()) or type(error).__name__)
+    status, code = response.status_code, response.headers.get("X-Error-Code")
     cause = f"the hub answered {status} {response.headers.get('X-Error-Message', '')}".strip()
+    if code in ("RepoNotFound", "RevisionNotFound") or (status == 401 and code != "GatedRepo"):
+        is_revision = code == "RevisionNotFound"
+        return OSError(
+            errno.EINVAL, "the dataset has no such revision" if is_revision else f"no such dataset; {_LOG_IN}"
+        )
+    # The CDN's addresses expire, and it has refused public files now and then.
+    is_from_cdn = not response.url.path.partition("/datasets/")[2] or bool(response.history and not code)
+    if status == 403 and is_from_cdn:
+        return BusyError("the hub's download server answered 403")
     if status in (401, 403):
         return OSError(errno.EACCES, f"{cause}; {_LOG_IN}")
     if status < 500 and status not in (408, 416, 429):

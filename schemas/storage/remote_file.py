@@ -12,6 +12,7 @@ from pyarrow import fs
 
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.storage import clients
+from maskmill.schemas.storage.hub import HubFileSystem
 from maskmill.schemas.storage.retrying import retried
 
 _SKIPPED_BYTES = 8 << 20
@@ -32,14 +33,14 @@ def request(location: str, action: Callable[[fs.FileSystem, str], _Result]) -> _
 class RemoteFile(io.RawIOBase):
     """It keeps the position itself, because a seek in PyArrow starts a download, which GCS refuses at the end."""
 
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, size: int = -1) -> None:
         self._location = location
         self._position = 0
         self._file: pa.NativeFile | None = None
         self._file_position = 0
         #: Whether GCS decompresses the object as it sends it. Then it ignores ranges, and `size` is too small.
         self.is_transcoded = False
-        self.size = -1
+        self.size = size
         request(location, self._open)
 
     def readable(self) -> bool:
@@ -68,7 +69,8 @@ class RemoteFile(io.RawIOBase):
         super().close()
 
     def _open(self, system: fs.FileSystem, path: str) -> pa.NativeFile:
-        file = system.open_input_file(path)
+        is_known = isinstance(system, HubFileSystem) and self.size >= 0
+        file = system.open_input_file(path, self.size) if is_known else system.open_input_file(path)
         if file.closed:  # PyArrow hides why a GCS download didn't start, except when it opens a stream
             system.open_input_stream(path, compression=None).close()
             raise OSError("the download did not start")

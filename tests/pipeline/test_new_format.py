@@ -77,7 +77,7 @@ def test_help_errors_and_warnings_name_it(run, tmp_path, capsys):
     with pytest.raises(SystemExit):
         run("build", "--help")
     assert ",sayings}" in capsys.readouterr().out
-    with pytest.raises(UsageError, match="wet, sayings"):
+    with pytest.raises(UsageError, match="mds, sayings"):
         Config(tokenizer="unused", format="nothing")
     assert "is read as sayings, which has no fields" in refusal(path, where=["a == 1"])
     assert "applies to CSV and TSV, but the input was read as sayings" in read(path, header="no").warnings

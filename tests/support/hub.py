@@ -1,7 +1,10 @@
-"""A stand-in for the Hugging Face Hub with one dataset: the calls that HfFileSystem makes to read it."""
+"""A stand-in for the Hugging Face Hub with one dataset: the calls that read it, and their rate limits."""
 
+import collections
 import hashlib
 import re
+import threading
+import time
 from urllib.parse import parse_qs, quote, unquote, urlencode
 
 from support.serving import ranged
@@ -9,6 +12,8 @@ from support.serving import ranged
 DATASET = "someone/corpus"
 TOKEN = "hf_testing"
 _PAGE = 3  # the hub's is 1,000
+#: For an anonymous user, in five minutes.
+_LIMITS = {"api": 500, "resolvers": 3000}
 
 
 class Hub:
@@ -16,7 +21,8 @@ class Hub:
         self.url = None
         self.access = "public"  # or "private" or "gated": these need TOKEN
         self.ignores_ranges = False
-        self.requests = []
+        self.requests, self.used = [], collections.Counter()
+        self.stalls = threading.Semaphore(0)  # each release makes one request go unanswered for a while
         self._revisions, self._blobs = {}, {}
 
     def commit(self, files, branch="main"):
@@ -33,8 +39,13 @@ class Hub:
 
     def answer(self, method, path, query, headers, body):
         self.requests.append(path)
+        if self.stalls.acquire(blocking=False):
+            time.sleep(20)
         if path.startswith("/cdn/"):
             return ranged(self._blobs[path[5:]], {} if self.ignores_ranges else headers)
+        self.used[kind := "api" if path.startswith("/api/") else "resolvers"] += 1
+        if self.used[kind] > _LIMITS[kind]:
+            return 429, {"error": "Too many requests"}, {"RateLimit": f'"{kind}";r=0;t=300'}
         match = re.fullmatch(r"(/api)?/datasets/([^/]+/[^/]+)(?:/([\w-]+)/([^/]+)(?:/(.*))?)?", path)
         if not match:
             return self.error(404, "Sorry, we can't find the page you are looking for.")

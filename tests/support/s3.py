@@ -8,6 +8,14 @@ from support.serving import FAULTS_PATH, Faults
 #: A bucket whose name ends like this lies in that region; all others lie in us-east-1.
 OTHER_REGION = "eu-west-1"
 _CODES = {301: "PermanentRedirect", 403: "AccessDenied", 500: "InternalError", 503: "SlowDown"}
+#: A planned failure may name one of these in place of a status.
+REFUSALS = {
+    "InvalidRequest": 400,
+    "InvalidArgument": 400,
+    "InvalidObjectState": 403,
+    "MissingContentLength": 411,
+    "NotImplemented": 501,
+}
 
 
 def _serve():
@@ -19,8 +27,8 @@ def _serve():
 
     def error(request, status, headers=None):
         request.get_data()
-        body = f"<Error><Code>{_CODES[status]}</Code><Message>a planned failure</Message></Error>"
-        return Response(body, status, headers, content_type="application/xml")
+        body = f"<Error><Code>{_CODES.get(status, status)}</Code><Message>a planned failure</Message></Error>"
+        return Response(body, REFUSALS.get(status, status), headers, content_type="application/xml")
 
     @Request.application
     def answer(request):

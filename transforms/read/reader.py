@@ -25,6 +25,7 @@ _MAX_BATCH_DOCUMENTS = 1 << 17
 class TextKind(NamedTuple):
     plain: bool = False  # from plain text, where a line is taken for a sentence
     is_validation: bool = False  # from --validation-input
+    has_ids: bool = False  # the documents are token ids, as int32
 
 
 class Texts(NamedTuple):
@@ -59,7 +60,9 @@ def read_slices(
     for file_slice in slices:
         with _opened(file_slice, config, tally, relay) as (source, files):
             for file, sniffed in files:
-                files_kind = TextKind(sniffed.format == "text", file_slice.is_validation)
+                files_kind = TextKind(
+                    formats()[sniffed.format].is_plain, file_slice.is_validation, bool(config.ids_field)
+                )
                 for group in filter(None, _documents(file, sniffed)):
                     is_full = size >= limits.BATCH_BYTES or len(batch) >= _MAX_BATCH_DOCUMENTS
                     if batch and (is_full or kind != files_kind):
@@ -128,6 +131,8 @@ def _documents(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
         return
     source.find(FORMAT + sniffed.format)
     known = formats()[sniffed.format]
+    if source.config.ids_field and "ids_field" not in known.options:
+        raise source.error(f"is read as {sniffed.format}, but --ids-field needs JSON, Parquet, Arrow or MDS")
     if (source.config.where or source.config.sources_by) and "text_field" not in known.options:
         option = "--where" if source.config.where else "--sources-by"
         raise source.error(

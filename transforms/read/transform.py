@@ -8,11 +8,13 @@ from typing import NamedTuple
 import apache_beam as beam
 
 from maskmill.schemas.config import Config, keyword_errors
+from maskmill.schemas.errors import UsageError
 from maskmill.schemas.tally import Tally, sum_tallies
 from maskmill.transforms.read.files.relay import relay_for
 from maskmill.transforms.read.files.workload import CLUSTER_WORKERS, Workload, input_list, plan_workload
 from maskmill.transforms.read.reader import TextKind, read_slices
 from maskmill.transforms.read.streams.input_file import FileSlice
+from maskmill.transforms.read.streams.token_ids import for_reading
 from maskmill.transforms.runtime.context import Parcel, context_of
 from maskmill.transforms.runtime.elements import count
 from maskmill.transforms.runtime.monitor import Monitor
@@ -33,6 +35,8 @@ class Documents:
 
     @property
     def texts(self) -> list[str]:
+        if self._kind.has_ids:
+            raise UsageError("these documents are token ids, and have no texts; leave out ids_field=")
         return [document.decode() for document in self._utf8]
 
 
@@ -67,7 +71,10 @@ class ReadDocuments(beam.PTransform):  # type: ignore[misc]
         ] or [[]]
         hands[-1].append(_Task(None, (), workload.tally))  # carries the counts of files found and skipped
         relay = Parcel(relay_for(workload.tasks, folder) if folder else None, folder)
-        read = beam.FlatMap(_read, self._config, relay, context.monitor).with_output_types(Documents)
+        config = self._config
+        if config.ids_field:
+            config = for_reading(config, context.tokenizer_for(config).vocabulary)
+        read = beam.FlatMap(_read, config, relay, context.monitor).with_output_types(Documents)
         return begin | "Tasks" >> beam.Create([Parcel(hand, folder) for hand in hands]) | "Read" >> read
 
 

@@ -1,6 +1,7 @@
 """The documents that are being tokenized together, and their counts: in all, and by source."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -64,12 +65,14 @@ class DocumentBatch:
             self.in_validation = self.in_validation[keep]
         return keep
 
-    def take_samples(self) -> None:
+    def take_samples(self, text_of: Callable[[bytes], bytes]) -> None:
         hashes, documents = self.identities[:, 0], self.documents
         lowest = np.unique(hashes, return_index=True)[1][:SAMPLES].tolist()
-        self.census.tally.samples = [(int(hashes[place]), opening(documents[place])) for place in lowest]
+        self.census.tally.samples = [
+            (int(hashes[place]), opening(text_of(documents[place]))) for place in lowest
+        ]
         if self._has_sources:
             order = np.lexsort([hashes, self.sources])
             places = order[differs_from_previous([self.sources[order]])]
             for place, own in zip(places.tolist(), hashes[places].tolist(), strict=True):
-                self.census.sources.samples[documents[place].value] = own, opening(documents[place])
+                self.census.sources.samples[documents[place].value] = own, opening(text_of(documents[place]))

@@ -1,13 +1,12 @@
 """Counts the text that a tokenizer loses without a trace in the ids, and warns of it.
 
-A tokenizer that can lose nothing, as the usual ones can't, costs no time here.
+The usual tokenizers can lose nothing, and cost only the search for special tokens.
 """
 
 import dataclasses
 import json
 import re
 import shlex
-from collections import Counter
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from maskmill.transforms.tokenize.tokenizer.definition import (
     token_ids,
 )
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
+from maskmill.transforms.tokenize.unknown_text import unknown_warnings
 
 _DROPPED = "dropped.unknown_characters"
 _STRIPPED = "in.stripped_characters"
@@ -30,7 +30,8 @@ class LossCounter:
         self._tokenizer, self._fast_path = tokenizer, fast_path
         self._risky_bytes = tokenizer.risky_bytes
         self._marking_encoder: Encoder | None = None
-        tokens = sorted((token.encode() for token in tokenizer.split_tokens if token), key=len, reverse=True)
+        watched = (*tokenizer.split_tokens, *tokenizer.reserved_tokens)
+        tokens = sorted((token.encode() for token in watched if token), key=len, reverse=True)
         self._first_bytes = {token[0] for token in tokens}
         self._any_token = re.compile(b"|".join(map(re.escape, tokens)))
         stripped = tokenizer.stripped_characters
@@ -39,12 +40,9 @@ class LossCounter:
 
     def count(self, documents: list[bytes], tally: Tally) -> None:
         """Takes UTF-8 texts. Each is counted by itself, so the sums don't depend on the batches."""
-        if self._first_bytes:
-            for document in documents:
-                if any(byte in document for byte in self._first_bytes):
-                    tally.counts.update(
-                        _SPLIT + token.decode() for token in self._any_token.findall(document)
-                    )
+        text = b"\0".join(documents)
+        if starts := [start for byte in self._first_bytes if (start := text.find(byte)) >= 0]:
+            tally.counts.update(_SPLIT + token.decode() for token in self._find_tokens(text, min(starts)))
         if self._any_stripped:
             texts = (document.decode() for document in documents if not document.isascii())
             tally.counts[_STRIPPED] += sum(len(self._any_stripped.findall(text)) for text in texts)
@@ -57,9 +55,23 @@ class LossCounter:
             ids, _ = self._marking_encoder.encode(risky, Tally())
             tally.counts[_DROPPED] += int(np.count_nonzero(ids == self._tokenizer.vocabulary.special_ids.pad))
 
+    def _find_tokens(self, text: bytes, start: int) -> list[bytes]:
+        """Jumping to each first byte is many times faster than the pattern's own search, where those are rare."""
+        found = []
+        for byte in self._first_bytes:
+            at, tries = start, len(text) // 256
+            while (at := text.find(byte, at)) >= 0:
+                if (tries := tries - 1) < 0:
+                    return self._any_token.findall(text, start)
+                match = self._any_token.match(text, at)
+                found += [match[0]] if match else []
+                at = match.end() if match else at + 1
+        return found
 
-def loss_warnings(counts: Counter[str], tokenizer: Tokenizer) -> list[str]:
-    warnings = []
+
+def loss_warnings(tally: Tally, tokenizer: Tokenizer) -> list[str]:
+    # `remask` has no example, and keeps the build's warning.
+    counts, warnings = tally.counts, unknown_warnings(tally, tokenizer) if tally.unknown_example else []
     if dropped := counts[_DROPPED]:
         unit = "bytes" if is_byte_level(json.loads(tokenizer.definition)) else "characters"
         warnings.append(
@@ -76,12 +88,18 @@ def loss_warnings(counts: Counter[str], tokenizer: Tokenizer) -> list[str]:
             f"the tokenizer strips accents and other marks from {stripped:,} characters that its own vocabulary "
             f"holds with them; unless a pretrained model expects that, {remedy}"
         )
-    if split := {
-        key.removeprefix(_SPLIT): n for key, n in sorted((+counts).items()) if key.startswith(_SPLIT)
-    }:
+    split = {key.removeprefix(_SPLIT): n for key, n in sorted((+counts).items()) if key.startswith(_SPLIT)}
+    reserved = {token: split.pop(token) for token in sorted(tokenizer.reserved_tokens) if token in split}
+    if split:
         warnings.append(
             f"special tokens in the corpus were split like ordinary text ({sum(split.values()):,} in all); "
             f"to keep them whole, use --keep-tokens {shlex.quote(','.join(split))}"
+        )
+    if reserved:
+        warnings.append(
+            f"the corpus has the special tokens {', '.join(f'{token} ({n:,})' for token, n in reserved.items())}, "
+            "which were split like ordinary text; remove them or, where one ends documents in plain text, "
+            "name it with --document-separator"
         )
     return warnings
 

@@ -1,5 +1,7 @@
 """Documents to a block of keyed pieces."""
 
+import functools
+import json
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +36,9 @@ from maskmill.transforms.tokenize.filters import Exclusions, load_exclusions, pu
 from maskmill.transforms.tokenize.losses import LossCounter
 from maskmill.transforms.tokenize.sentences import piece_texts, split_sentences
 from maskmill.transforms.tokenize.sequences import cut_sequences
+from maskmill.transforms.tokenize.tokenizer.decoder import TokenDecoder
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
+from maskmill.transforms.tokenize.unknown_text import UNKNOWN_BYTES, UnknownText, unknown_example
 
 
 class _Pieces(NamedTuple):
@@ -63,11 +67,23 @@ class DocumentTokenizer:
         self._losses = LossCounter(tokenizer, fast_path=config.fast_path)
         self._vocabulary = tokenizer.vocabulary
         self._word_flags = np.frombuffer(bytearray(tokenizer.vocabulary.word_flags), np.uint8)
-        self._encoder = Encoder(tokenizer, fast_path=config.fast_path)
         self._source_numbers: dict[str, int] = {}
+        self._tokenizer = tokenizer
+
+    @functools.cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder(self._tokenizer, fast_path=self._config.fast_path)
+
+    @functools.cached_property
+    def _unknown_text(self) -> UnknownText:
+        return UnknownText(self._tokenizer)
+
+    @functools.cached_property
+    def _decoder(self) -> TokenDecoder:
+        return TokenDecoder(json.loads(self._tokenizer.definition))
 
     def tokenize(self, documents: list[bytes], kind: TextKind) -> tuple[pa.RecordBatch, Census]:
-        """Takes normalised UTF-8 texts."""
+        """Takes normalised UTF-8 texts, or token ids if `kind` says so."""
         config, batch = self._config, DocumentBatch(documents, kind, self._config, self._source_numbers)
         census = batch.census
         by_lines = makes_pairs(config) and (
@@ -77,7 +93,7 @@ class DocumentTokenizer:
         pieces = (
             self._sentences(batch.documents, by_lines, census)
             if makes_pairs(config)
-            else self._sequences(batch.documents, census)
+            else self._sequences(batch.documents, kind, census)
         )
         lengths, least, most = sum_within(pieces.lengths, pieces.counts), config.min_tokens, config.max_tokens
         keep = batch.drop([("too_short", lengths < (least or 0)), ("too_long", lengths > (most or 2**62))])
@@ -107,7 +123,7 @@ class DocumentTokenizer:
         if not pieces.lengths.all():
             block = block.filter(pieces.lengths > 0)
 
-        self._count(batch, pieces, lengths[keep])
+        self._count(batch, kind, pieces, lengths[keep])
         for split, belongs in (("train", ~in_validation), ("validation", in_validation)):
             census.tokens[split] = int(pieces.lengths[belongs].sum())
             census.pieces[split] = int(np.count_nonzero(belongs))
@@ -120,8 +136,12 @@ class DocumentTokenizer:
             census.reserve = choose_reserve([self._openings(block)])
         return block, census
 
-    def _sequences(self, documents: list[bytes], census: Census) -> _Pieces:
-        tokens, lengths = self._encoder.encode(documents, census.tally)
+    def _sequences(self, documents: list[bytes], kind: TextKind, census: Census) -> _Pieces:
+        if kind.has_ids:
+            tokens = np.frombuffer(b"".join(documents), np.int32).astype(token_dtype(self._vocabulary.size))
+            lengths = lengths_of(documents) // 4
+        else:
+            tokens, lengths = self._encoder.encode(documents, census.tally)
         room = self._config.max_seq_length - self._vocabulary.frame.size
         piece_lengths, counts = cut_sequences(tokens, lengths, room, self._word_flags)
         return _Pieces(tokens, piece_lengths, counts, np.empty(0, np.int64), np.zeros_like(piece_lengths))
@@ -143,18 +163,37 @@ class DocumentTokenizer:
             tokens, sum_within(lengths, found), counts, lengths[lengths > 0], sum_within(lengths > 0, found)
         )
 
-    def _count(self, batch: DocumentBatch, pieces: _Pieces, lengths: Int64s) -> None:
+    def _count(self, batch: DocumentBatch, kind: TextKind, pieces: _Pieces, lengths: Int64s) -> None:
         """`lengths` are the documents'."""
-        batch.take_samples()
-        self._losses.count(batch.documents, batch.census.tally)
-        batch.census.tally.counts[TOKENIZED_WITH + library_version()] += len(lengths)
+        if kind.has_ids:
+            batch.take_samples(
+                lambda ids: self._decoder.text(np.frombuffer(ids[:512], np.int32)).strip().encode()
+            )
+        else:
+            batch.take_samples(lambda text: text)
+            self._losses.count(batch.documents, batch.census.tally)
+            batch.census.tally.counts[TOKENIZED_WITH + library_version()] += len(lengths)
         batch.count("in.documents", np.ones_like(lengths))
         batch.count("in.sentences", sum_within(pieces.sentence_counts, pieces.counts))
         batch.count("in.text_bytes", lengths_of(batch.documents))
         batch.count("in.tokens", lengths)
         if (unknown_id := self._vocabulary.special_ids.unk) is not None:
             places = np.flatnonzero(pieces.tokens == unknown_id)
-            batch.count("in.unknown_tokens", np.diff(places.searchsorted(bounds_of(lengths))))
+            batch.count(
+                "in.unknown_tokens", unknown := np.diff(places.searchsorted(bounds := bounds_of(lengths)))
+            )
+            if kind.has_ids:
+                batch.count(UNKNOWN_BYTES, 4 * unknown)
+            elif len(places):
+                batch.count(
+                    UNKNOWN_BYTES, self._unknown_text.sizes(batch.documents, pieces.tokens, bounds, unknown)
+                )
+            if len(places):
+                first = min(np.flatnonzero(unknown), key=lambda place: batch.identities[place, 0])
+                example = (
+                    "" if kind.has_ids else unknown_example(batch.documents[first], self._encoder, unknown_id)
+                )
+                batch.census.tally.unknown_example = int(batch.identities[first, 0]), example
         powers = np.frexp(lengths)[1]
         for power in np.flatnonzero(np.bincount(powers)).tolist():
             name = f"documents_by_tokens.{2 ** (power - 1)}" if power else "dropped.documents_without_tokens"

@@ -16,6 +16,7 @@ from maskmill.schemas.tally import CORPUS, TOKENIZED_WITH, Tally, sum_tallies
 from maskmill.transforms.shuffle.sources import Source
 from maskmill.transforms.tokenize.losses import loss_warnings
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, Vocabulary
+from maskmill.transforms.tokenize.unknown_text import unknown_warnings
 from maskmill.transforms.write.warnings import corpus_warnings, find_warnings
 from maskmill.transforms.write.writer import Written
 
@@ -35,7 +36,7 @@ def describe(
         sum_tallies([corpus, *(Tally(s.written.tally.counts) for s in finished)]).counts, vocabulary, config
     )
     notes = [*tokenizer.notes, *corpus.note_lines()]
-    warnings = [*tokenizer.warnings, *loss_warnings(corpus.counts, tokenizer), *corpus.warning_lines()]
+    warnings = [*tokenizer.warnings, *loss_warnings(corpus, tokenizer), *corpus.warning_lines()]
     warnings += corpus_warnings(corpus.counts)
     versions = [name for name in sorted(+corpus.counts) if name.startswith(TOKENIZED_WITH)]
     counts = Counter({name: count for name, count in corpus.counts.items() if name not in versions})
@@ -63,6 +64,7 @@ def describe(
         )
         made, asked = sum(shard.split == "train" for shard in shards), config.num_shards or 0
         shortfall = [f"the text fills only {made} of the {asked} shards asked for"] * (made < asked)
+        unknown = unknown_warnings(tally, tokenizer) if source else []
         return Manifest(
             format_version=format_version_of(config),
             fingerprint=_fingerprint(shards, vocabulary),
@@ -87,7 +89,9 @@ def describe(
             source=source
             and {"field": str(config.sources_by), "value": source.value, "folder": source.folder},
             notes=tuple(dict.fromkeys([*notes, *shortfall])),
-            warnings=tuple(sorted({*warnings, *find_warnings(tally.counts, config, vocabulary.frame)})),
+            warnings=tuple(
+                sorted({*warnings, *find_warnings(tally.counts, config, vocabulary.frame), *unknown})
+            ),
             files=listed,
             shards=tuple(shards),
         )

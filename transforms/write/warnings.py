@@ -12,7 +12,6 @@ from maskmill.schemas.tally import TOKENIZED_WITH, has_validation_input
 _LOST_TO_CAP = 0.03
 _LABELLED_1 = 0.7
 _TRUNCATED = 0.25
-_UNKNOWN = 0.02
 _REPEATED = 0.05
 _OFF_RATE = 0.25  # of the rate asked for
 #: How the warnings start that depend on the masks, and so don't hold after `remask`.
@@ -23,11 +22,6 @@ def find_warnings(counts: Counter[str], config: Config, frame: Frame) -> list[st
     warnings = _rate_warnings(counts, config, frame)
     if makes_pairs(config):
         warnings += _pair_warnings(counts, config)
-    if (unknown := counts["in.unknown_tokens"] / counts["in.tokens"]) > _UNKNOWN:
-        warnings.append(
-            f"{unknown:.1%} of the tokens are the unknown token; "
-            "use a --tokenizer that covers the corpus's languages, and check --encoding"
-        )
     if (repeated := counts["in.repeated_tokens"] / counts["in.tokens"]) > _REPEATED:
         warnings.append(
             f"{repeated:.0%} of the tokens are exact copies of other documents, and the copies of one document "

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from maskmill.pipeline.cli import main
-from maskmill.pipeline.report.token_decoder import TokenDecoder
+from maskmill.transforms.tokenize.tokenizer.decoder import TokenDecoder
 from support.decoded import manifest_of, rows_of
 from support.tampering import flip_bit
 from support.toy import FAMILIES, toy_definition

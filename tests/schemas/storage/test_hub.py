@@ -1,21 +1,29 @@
 import gzip
+import json
+import random
+import re
 import socket
 import subprocess
 import sys
 import time
 
+import pyarrow as pa
 import pytest
 from huggingface_hub import constants
 
-from maskmill.schemas import Config, DataError, UsageError, read_manifest, storage
+from maskmill.schemas import Config, DataError, MaskmillError, UsageError, read_manifest, storage
+from maskmill.schemas.storage import clients, hub_file
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read import find_files, plan_slices, read_slice
+from maskmill.transforms.read.files import slicing
+from maskmill.transforms.read.streams import input_file, limits
 from support.building import build_toy
-from support.corpora import DOCUMENTS, WRITERS, read, refusal
+from support.corpora import DOCUMENTS, WRITERS, as_parquet, read, refusal
 from support.hub import DATASET, TOKEN, Hub
-from support.serving import failing, in_a_thread
+from support.serving import CUT, failing, in_a_thread
 from support.toy import write_tokenizer
 
+CONFIG = Config(tokenizer="unused")
 ROOT = f"hf://datasets/{DATASET}"
 FILES = {
     ".gitattributes": b"*.parquet filter=lfs",
@@ -75,10 +83,47 @@ def test_a_revision_is_read(hub, revision):
         assert read(f"{ROOT}@{revision or commit}{path}").documents == ["earlier"]
 
 
-def test_the_files_of_a_commit_cost_no_api_calls_after_the_listing(hub):
-    commit = hub.commit(FILES)
-    assert len(read(f"{ROOT}@{commit}", slice_bytes=400).documents) == 9
-    assert [path for path in hub.requests if "paths-info" in path] == []
+def test_a_small_file_costs_one_download_and_no_call_to_the_api(hub, monkeypatch):
+    hub.commit({f"data/{number:03}.parquet": WRITERS["parquet"]([f"{number}"]) for number in range(60)})
+    slices = plan_slices(find_files([ROOT])[0], CONFIG, slice_bytes=100)
+    clients._client.cache_clear()  # as in a worker
+    hub.requests.clear()
+    assert [batch.documents for part in slices for batch in read_slice(part, CONFIG, Tally())] == [
+        [b"%d" % number] for number in range(60)
+    ]
+    assert (len(hub.requests), [path for path in hub.requests if "/api/" in path]) == (2 * 60, [])
+
+
+def test_files_that_are_named_one_by_one_share_a_listing(hub, monkeypatch):
+    monkeypatch.setattr("support.hub._PAGE", 1000)
+    hub.commit({f"data/{number}.txt": b"a" for number in range(600)})
+    assert len(find_files([f"{ROOT}/data/{number}.txt" for number in range(600)])[0]) == 600
+    assert hub.used["api"] == 4
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl", "jsonl.gz"])
+@pytest.mark.parametrize("count", [700, 3000, 9000])
+def test_a_large_file_costs_a_request_for_each_32_mb_plus_three(hub, monkeypatch, suffix, count):
+    """All sizes are a 256th of the real ones."""
+    for owner, name in [
+        (hub_file, "_WORTH_A_REQUEST"),
+        (slicing, "HUB_SLICE_BYTES"),
+        (input_file, "_REMOTE_READ_BYTES"),
+    ]:
+        monkeypatch.setattr(owner, name, getattr(owner, name) >> 8)
+    monkeypatch.setattr(hub_file, "_TAIL_BYTES", 100_000)
+    monkeypatch.setattr(limits, "HEAD_BYTES", 4096)
+    monkeypatch.setattr(limits, "CHUNK_BYTES", 1024)
+    texts = [random.Random(number).randbytes(200).hex() for number in range(count)]
+    if suffix == "parquet":
+        data = as_parquet(
+            pa.table({"n": range(count), "text": texts}), row_group_size=50, write_statistics=False
+        )
+    else:
+        data = b"".join(json.dumps({"n": n, "text": text}).encode() + b"\n" for n, text in enumerate(texts))
+    hub.commit({f"a.{suffix}": (data := gzip.compress(data) if suffix.endswith("gz") else data)})
+    assert sorted(read(ROOT, slice_bytes=1000, workers=8, where="n >= 0").documents) == sorted(texts)
+    assert len([path for path in hub.requests if "/api/" not in path]) <= 3 + len(data) / (32e6 / 256)
 
 
 def test_a_build_gives_the_shards_of_a_local_copy(hub, tmp_path):
@@ -88,15 +133,36 @@ def test_a_build_gives_the_shards_of_a_local_copy(hub, tmp_path):
     assert remote.fingerprint == local.fingerprint
 
 
-def test_a_new_commit_is_noticed_even_if_the_size_stays(hub):
-    config = Config(tokenizer="unused")
-    hub.commit({"a.txt": b"first"})
-    (piece,) = plan_slices(find_files([ROOT])[0], config, slice_bytes=1000)
-    hub.commit({"a.txt": b"later"})
-    with pytest.raises(DataError, match="changed while"):
-        list(read_slice(piece, config, Tally()))
+def test_a_branch_is_read_at_the_commit_that_it_had_when_it_was_listed(hub, tmp_path):
+    commit = hub.commit({"a.txt": b"first"})
+    assert f"read from the hub at commit {commit}: {ROOT}" in read_manifest(build_toy(tmp_path, ROOT)).notes
+    (piece,) = plan_slices(find_files([ROOT])[0], CONFIG, slice_bytes=1000)
     hub.commit({"a.txt": b"later", "b.txt": b"new"})
+    assert [batch.documents for batch in read_slice(piece, CONFIG, Tally())] == [[b"first"]]
     assert read(ROOT).documents == ["later", "new"]
+
+
+def test_a_partial_conversion_is_warned_of(hub):
+    hub.commit({"en/partial-train/0.txt": b"a", "en/impartial-view/0.txt": b"b"}, "refs/convert/parquet")
+    (warning,) = read(f"{ROOT}@refs/convert/parquet/en").tally.warning_lines()
+    assert re.fullmatch(r"the hub converted only the first 5 GB .*/en/partial-train", warning)
+
+
+@pytest.mark.parametrize("call", ["listing", "download"])
+def test_a_call_that_gets_no_answer_times_out_and_is_made_again(hub, monkeypatch, call):
+    monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", 0.3)
+    location = find_files([f"{ROOT}/notes.txt"])[0][0].location
+    hub.requests.clear()
+    hub.stalls.release()
+    assert storage.read_bytes(location if call == "download" else f"{ROOT}/notes.txt") == FILES["notes.txt"]
+    assert hub.requests[0] == hub.requests[1]
+
+
+def test_a_refusal_by_the_download_server_is_not_blamed_on_the_login(hub, no_pauses):
+    with failing(hub.url, "/cdn/", 403, times=5):
+        assert read(f"{ROOT}/notes.txt").documents == ["one", "two"]
+    with failing(hub.url, "/cdn/", 403), pytest.raises(MaskmillError, match="download server answered 403"):
+        read(f"{ROOT}/notes.txt")
 
 
 @pytest.mark.parametrize("access", ["private", "gated"])
@@ -124,7 +190,7 @@ def test_a_wrong_url_says_what_is_wrong(hub, location, complaint):
         read(location)
 
 
-@pytest.mark.parametrize("call", [f"{DATASET} ", "/tree/", "cursor=", "paths-info", "/cdn/"])
+@pytest.mark.parametrize("call", ["/revision/", "/tree/", "cursor=", "/resolve/", "/cdn/"])
 def test_a_failed_request_is_retried_and_loses_no_file(hub, call):
     with failing(hub.url, call, 500 if "=" in call or "cdn" in call else 507, times=1):
         assert len(read(ROOT).documents) == 9
@@ -137,7 +203,19 @@ def test_a_rate_limit_is_waited_out(hub):
     assert time.monotonic() - start >= 1
 
 
-def test_a_mirror_that_ignores_ranges_gives_an_error_and_no_wrong_text(hub):
+def test_a_download_that_breaks_off_goes_on_at_the_same_byte(hub, monkeypatch):
+    monkeypatch.setattr(hub_file, "_WORTH_A_REQUEST", 1000)
+    monkeypatch.setattr(hub_file, "_TAIL_BYTES", 100)
+    hub.commit({"a": (data := random.Random(0).randbytes(500_000))})
+    with failing(hub.url, "/cdn/", CUT, times=2), storage.open_file(f"{ROOT}/a") as file:
+        assert b"".join(iter(lambda: file.read(7000), b"")) == data
+        for start in [*random.Random(0).sample(range(500_000), 30), 499_950, 499_800, 0]:
+            assert file.read_at(150, start) == data[start : start + 150]
+
+
+def test_a_mirror_that_ignores_ranges_gives_an_error_and_no_wrong_text(hub, monkeypatch):
+    monkeypatch.setattr(hub_file, "_WORTH_A_REQUEST", 1)
+    monkeypatch.setattr(hub_file, "_TAIL_BYTES", 1)
     hub.ignores_ranges = True
     with (
         storage.open_file(f"{ROOT}/notes.txt") as file,

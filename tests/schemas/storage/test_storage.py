@@ -5,16 +5,19 @@ import shutil
 import subprocess
 import sys
 import threading
+import urllib.request
 import uuid
 from pathlib import Path
 
 import pytest
 
-from maskmill.schemas import DataError, UsageError, storage
+from maskmill.pipeline import build
+from maskmill.schemas import Config, DataError, UsageError, storage
 from maskmill.schemas.errors import MaskmillError
 from support.corpora import DOCUMENTS, WRITERS, read
-from support.s3 import OTHER_REGION, create_bucket
+from support.s3 import OTHER_REGION, REFUSALS, create_bucket
 from support.serving import CUT, failing
+from support.toy import write_tokenizer
 
 LINES = [f"line {number} of the corpus" for number in range(5000)]
 NOISE = random.Random(0).randbytes(600_000)
@@ -262,3 +265,23 @@ storage.read_bytes("{s3_bucket}/missing")  # its traceback stays until the end
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
     assert (done.stdout, "FileNotFoundError" in done.stderr) == ("gone\n", True)
+
+
+@pytest.mark.parametrize("code", REFUSALS)
+def test_a_refusal_fails_at_once_with_its_cause_and_leaves_no_upload_open(
+    s3_endpoint, s3_bucket, stand_ins, code, tmp_path
+):
+    storage.write_bytes(f"{s3_bucket}/a.txt", b"ba ko")
+    with (
+        failing(s3_endpoint, r"^GET.*a\.txt", code, times=1),
+        pytest.raises(OSError, match=r"planned failure.*Glacier"),
+    ):
+        storage.read_bytes(f"{s3_bucket}/a.txt")
+    with (
+        failing(s3_endpoint, "^PUT", code, times=1),
+        pytest.raises(MaskmillError, match=r"planned failure.*CHECKSUM_CALC"),
+    ):
+        build(f"{s3_bucket}/a.txt", f"{s3_bucket}/out", Config(tokenizer=write_tokenizer(tmp_path)))
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"{s3_endpoint}/{s3_bucket[5:]}?uploads") as response:
+        assert b"<UploadId>" not in response.read()

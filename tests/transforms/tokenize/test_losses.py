@@ -1,5 +1,3 @@
-from collections import Counter
-
 import pytest
 
 from maskmill.schemas.tally import Tally
@@ -16,7 +14,7 @@ def warnings_for(tokenizer, *texts):
     for document in documents:
         counter.count([document], apart)
     assert together.counts == apart.counts
-    return loss_warnings(Counter(together.counts), tokenizer)
+    return loss_warnings(together, tokenizer)
 
 
 def small_bpe(folder, *tokens, **options):
@@ -27,10 +25,7 @@ def small_bpe(folder, *tokens, **options):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_ordinary_tokenizers_get_no_warning(tmp_path, family):
-    assert (
-        warnings_for(load(write_tokenizer(tmp_path, family)), *toy_documents(5), "é ☃ [MASK] </s> <pad>")
-        == []
-    )
+    assert warnings_for(load(write_tokenizer(tmp_path, family)), *toy_documents(5), "é ☃ [mask] <b>") == []
 
 
 def test_bpe_without_an_unknown_token_has_its_dropped_characters_counted(tmp_path):
@@ -89,3 +84,10 @@ def test_a_special_token_that_only_the_settings_name_is_watched_too(tmp_path):
     folder = write_folder(tmp_path, vocab_txt=word_pieces("[URL]"), tokenizer_config_json=settings)
     assert "'[URL],[USER]'" in warnings_for(load(folder), "[URL] [USER]")[0]
     assert tokens_of(load(folder, keep_tokens="[URL],[USER]"), "[URL] [USER]")[1:-1] == ["[URL]", "[USER]"]
+
+
+@pytest.mark.parametrize(("family", "token"), [("wordpiece", "[SEP]"), ("unigram", "</s>")])
+@pytest.mark.parametrize("filler", ["ba " * 5000, "[<" * 5000], ids=["rare", "dense"])
+def test_a_literal_separator_is_counted_and_warned_of(tmp_path, family, token, filler):
+    (warning,) = warnings_for(load(write_tokenizer(tmp_path, family)), f"{token}ba {token}", filler + token)
+    assert f"the special tokens {token} (3), which were split like ordinary text" in warning

@@ -11,9 +11,10 @@ from maskmill.schemas import storage
 from maskmill.schemas.errors import DataError, UsageError
 from maskmill.schemas.manifest import MANIFEST_NAME, WORK_FOLDER
 from maskmill.schemas.storage import Entry
+from maskmill.schemas.storage.hub import split_root
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read.files import side_files
-from maskmill.transforms.read.formats.format import format_by_name
+from maskmill.transforms.read.formats.format import format_by_name, formats
 from maskmill.transforms.read.formats.refusals import is_script_or_log
 
 #: What a folder holds, by name and whether it is a folder (in a bucket, both can share a name), each with its
@@ -22,6 +23,9 @@ Children = dict[tuple[str, bool], tuple[Entry | None, str]]
 
 _OUTPUT_FILE = re.compile(
     r"manifest\.json|(train|validation|tokenizer|bad-records)-([\d-]+-)?[0-9a-f]{16}(\.\w+)?"
+)
+_PARTIAL = re.compile(
+    r"hf://datasets/[^/]+/[^/]+/(.*/)?partial(-[^/]+)?(?=/)|.*/partial-(train|validation|test)(?=/)"
 )
 _OUTPUT_REMARK = "skipped as maskmill's own output"
 
@@ -43,12 +47,18 @@ def find_files(inputs: Sequence[str], *, exclude: str | None = None) -> tuple[li
             raise DataError(
                 f"{error.filename or given}: can't be listed ({cause}); check the path and your access to it"
             ) from None
-    files, tally = sorted(search.found.values()), search.tally
+    files, tally = sorted(search.found.values(), key=lambda file: file.location), search.tally
     tally.counts["in.files"] = len(files)
     taken = {entry.location for entry in files}
     if len(inputs) == 1:
         tally.find(side_files.ONE_INPUT, files[0].location)
     _warn_of_copies(files, tally)
+    for folder in {
+        found[0] for location in taken if "partial" in location and (found := _PARTIAL.match(location))
+    }:
+        tally.warn(
+            "the hub converted only the first 5 GB into this folder; for all, read the main branch", folder
+        )
     if len(scripts := list(filter(is_script_or_log, taken))) < len(taken):
         for location in scripts:  # as the shell's own `folder/*` gives them
             tally.warn("a script, log or settings file was read as text, because an input names it", location)
@@ -76,12 +86,13 @@ class _Search:
         self.tally = Tally()
         self.skipped: dict[str, str] = {}
         self._remote_folders: dict[str, Children] = {}
+        self._commits: dict[str, str] = {}
         self._excluded = _real(storage.absolute(exclude)) if exclude else None
 
     def add(self, given: str) -> None:
         if not given:
             raise UsageError("an input is an empty string; name a file, a folder or a pattern")
-        location = storage.absolute(given)
+        location = self._at_commit(storage.absolute(given))
         if entry := _stat(location):
             files = list(self._walk(entry, _real(location), ("**",), ()))
             problem = "holds no files to read (hidden files, side files and maskmill's output are skipped)"
@@ -90,13 +101,27 @@ class _Search:
             entry = _stat(folder) if pattern else None
             files = list(self._walk(entry, _real(folder), pattern, ())) if entry and entry.is_folder else []
             problem = "matches no files to read" if pattern else "no such file or folder"
-        if not files:
+        reals, listed = {file.location: real for real, file in files}, [file for _, file in files]
+        for follow_indexes in filter(None, (known.follow_indexes for known in formats().values())):
+            listed = follow_indexes(listed, self.tally)
+        if not (files := [(reals.get(file.location) or _real(file.location), file) for file in listed]):
             raise UsageError(f"{given}: {problem}; check the path")
         if entry and entry.is_folder:
             files = self._without_scripts(location, files, is_pattern=entry.location != location)
         for real, file in files:
-            if real not in self.found or file.location < self.found[real].location:
+            known = self.found.get(real)
+            if not known or (not file.indexed, file.location) < (not known.indexed, known.location):
                 self.found[real] = file
+
+    def _at_commit(self, location: str) -> str:
+        """So that a commit during the build changes nothing, and workers need not look for one."""
+        if not storage.is_on_hub(location):
+            return location
+        root, path = split_root(location)
+        if root not in self._commits:
+            self._commits[root] = storage.at_commit(root)
+            self.tally.note(f"read from the hub at commit {self._commits[root][-40:]}", root)
+        return self._commits[root] + path
 
     def _without_scripts(
         self, location: str, files: list[tuple[str, Entry]], *, is_pattern: bool

@@ -29,6 +29,8 @@ from maskmill.transforms.read.streams.input_file import FileSlice, InputFile, ev
 
 _PEEKED_BYTES = 4096
 _REMOTE_LOOKUPS = 32
+#: A slice costs up to four requests, and the hub's rate limit allows about one for each 32 MB.
+HUB_SLICE_BYTES = 256 << 20
 #: With more slices of one file, the pass over it takes longer than a slice's share of the tokenizing.
 _MAX_SHARES, _MAX_RELAYED_SHARES = 16, 64
 
@@ -46,19 +48,22 @@ def plan_slices(
     """
     total, most = sum(file.size for file in files), _MAX_RELAYED_SHARES if has_relay else _MAX_SHARES
 
+    def size_for(file: Entry) -> int:
+        return max(slice_bytes, HUB_SLICE_BYTES) if storage.is_on_hub(file.location) else slice_bytes
+
     def shares_of(file: Entry, *, is_slow: bool = False) -> int:
         """So many that none is over half of one worker's part of the corpus, but a slow pass is not repeated."""
         parts = workers * file.size / total
         wanted = (int(parts) if has_relay else 1) if is_slow else math.ceil(2 * parts)
-        return max(1, min(workers, most, -(-file.size // slice_bytes), wanted))
+        return max(1, min(workers, most, -(-file.size // size_for(file)), wanted))
 
     def starts_of(file: Entry) -> list[int]:
-        return _starts(file, config, slice_bytes, functools.partial(shares_of, file))
+        return _starts(file, config, size_for(file), functools.partial(shares_of, file))
 
     large = [
         file
         for file in files
-        if file.size > slice_bytes
+        if file.size > size_for(file)
         and (shares_of(file) > 1 or not file.location.lower().endswith(compression.SUFFIXES))
     ]
     if any(storage.is_remote(file.location) for file in large):
@@ -67,7 +72,7 @@ def plan_slices(
     else:
         starts = {file: starts_of(file) for file in large}
     return [
-        FileSlice(file.location, start, end - start, file.size, file.modified_ns)
+        FileSlice(file.location, start, end - start, file.size, file.modified_ns, file.indexed)
         for file in files
         for start, end in itertools.pairwise([*starts.get(file, [0]), file.size])
     ]
@@ -75,7 +80,7 @@ def plan_slices(
 
 def _starts(file: Entry, config: Config, slice_bytes: int, shares_of: Callable[..., int]) -> list[int]:
     # A file that can't be read is left whole, so that its reader reports the error.
-    whole = FileSlice(file.location, 0, file.size, file.size, file.modified_ns)
+    whole = FileSlice(file.location, 0, file.size, file.size, file.modified_ns, file.indexed)
     with (
         contextlib.suppress(OSError, DataError, ValueError, pa.ArrowException),
         InputFile(whole, config, Tally()) as source,

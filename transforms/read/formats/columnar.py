@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from maskmill.schemas.errors import DataError
@@ -18,6 +19,7 @@ from maskmill.transforms.read.records.selection import Selection, as_value, samp
 from maskmill.transforms.read.streams import limits
 from maskmill.transforms.read.streams.cleaning import is_utf8, like, repair_surrogates, sourced
 from maskmill.transforms.read.streams.input_file import InputFile
+from maskmill.transforms.read.streams.token_ids import Ids, as_int32
 
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
@@ -56,7 +58,7 @@ def select(source: InputFile, schema: Any, read_first_batch: Callable[[], Any]) 
     """`read_first_batch` is called only for the sample values of an error message."""
     leaves = [leaf for field in schema for leaf in _leaves(field.type, (field.name,))]
     first_batch = functools.cache(read_first_batch)
-    readable = (*_TEXTS, pa.null())
+    readable, wanted = [*_TEXTS, pa.null()], "strings"
 
     def samples(path: Path) -> list[str]:
         if (batch := first_batch()) is None:
@@ -64,15 +66,24 @@ def select(source: InputFile, schema: Any, read_first_batch: Callable[[], Any]) 
         records = _records(batch.slice(0, SAMPLED_ROWS).to_struct_array(), [path])
         return [value for record in records for value in sample_values(record, path)]
 
-    candidates = [path for path, kind in leaves if kind in readable or _is_other_text(kind)]
-    columns = fields.Fields("column", [path for path, _ in leaves], candidates, samples)
+    candidates = [
+        path for path, kind in leaves if kind is not Ids and (kind in readable or _is_other_text(kind))
+    ]
+    columns = fields.Fields(
+        "column",
+        [path for path, _ in leaves],
+        candidates,
+        samples,
+        id_lists=[p for p, kind in leaves if kind is Ids],
+    )
     paths = fields.choose_text(source, columns)
+    if source.config.ids_field:
+        readable, wanted = [Ids, pa.null()], "lists of integers"
     for path, kind in leaves:
         if path in paths and kind not in readable:
             others = columns._replace(candidates=[other for other in candidates if other != path])
-            raise source.error(
-                f"the column {'.'.join(path)!r} holds {kind}, not strings; {fields.choices(others)}"
-            )
+            remedy = "name another with --ids-field" if source.config.ids_field else fields.choices(others)
+            raise source.error(f"the column {'.'.join(path)!r} holds {kind}, not {wanted}; {remedy}")
     fields.record_field(source, paths[0])
     return Selection(source, columns, paths)
 
@@ -82,10 +93,27 @@ def _is_other_text(kind: Any) -> bool:
     return pa.types.is_union(kind) or (pa.types.is_map(kind) and kind.item_type in _STRINGS)
 
 
+def _is_id_list(kind: Any) -> bool:
+    return type(kind) in _LISTS and pa.types.is_integer(kind.value_type)
+
+
+def _id_rows(column: Any) -> list[bytes | None]:
+    """A null inside a list becomes an id that no vocabulary has."""
+    column.validate(full=True)
+    values = column.flatten()
+    values = values.cast(pa.int64(), safe=False).fill_null(-1) if values.null_count else values
+    data = as_int32(np.from_dlpack(values)).data
+    lengths = column.value_lengths().to_pylist()
+    ends = itertools.accumulate(length or 0 for length in lengths)
+    return [None if n is None else Ids(data[end - n : end]) for n, end in zip(lengths, ends, strict=True)]
+
+
 def _leaves(kind: Any, path: Path) -> Iterator[tuple[Path, Any]]:
     if pa.types.is_struct(kind):
         for field in kind:
             yield from _leaves(field.type, (*path, field.name))
+    elif _is_id_list(kind):
+        yield path, Ids
     elif type(kind) in (*_LISTS, pa.DictionaryType):
         yield from _leaves(kind.value_type, path)
     elif isinstance(kind, pa.BaseExtensionType):
@@ -98,18 +126,22 @@ def documents(
     source: InputFile, selection: Selection, batch: Any, row: int
 ) -> Iterator[tuple[int, list[bytes]]]:
     """The documents of a batch that follows `row` rows, in groups, each with the count of rows so far."""
+    source.name_line = lambda index: f"row {index + 1}"
     names = list(dict.fromkeys(path[0] for path in selection.paths))
     records = batch.select(names).to_struct_array()
     column = _descend(records, selection.paths[0] if selection.is_simple else ())
     by = _descend(records, selection.source_path) if selection.source_path else None
-    is_plain = _value_type(column) in _TEXTS and (by is None or _value_type(by) in _STRINGS)
+    has_ids = bool(source.config.ids_field)
+    is_plain = (_is_id_list(column.type) if has_ids else _value_type(column) in _TEXTS) and (
+        by is None or _value_type(by) in _STRINGS
+    )
     column = column if is_plain else records
-    is_utf8_throughout = is_plain and _check(column)
+    is_utf8_throughout = has_ids or (is_plain and _check(column))
     step = max(1, min(limits.BATCH_BYTES * len(column) // max(column.get_total_buffer_size(), 1), 1 << 16))
     for at in range(0, len(column), step):
         part = column.slice(at, step)
         if is_plain:
-            values = _values(part)
+            values = _id_rows(part) if has_ids else _values(part)
             if by is not None:
                 sources = _records(by.slice(at, step), [])
                 values = [
@@ -121,7 +153,7 @@ def documents(
             rows: Iterable[int] = (index for index, value in enumerate(values, row + at) if value is not None)
         else:
             numbered = enumerate(_records(part, selection.paths), row + at)
-            found = [(i, text) for i, record in numbered for text in selection.texts(record, f"row {i + 1}")]
+            found = [(i, text) for i, record in numbered for text in selection.texts(record, i)]
             rows, texts = [index for index, _ in found], [text for _, text in found]
         if not is_utf8_throughout:
             found = list(_valid_texts(source, zip(rows, texts, strict=True)))
@@ -153,6 +185,8 @@ def _records(column: Any, paths: list[Path]) -> list[Any]:
         names = list(dict.fromkeys(path[0] for path in paths))
         children = [_records(_child(column, n), [p[1:] for p in paths if p[0] == n]) for n in names]
         return [dict(zip(names, values, strict=True)) for values in zip(*children, strict=True)]
+    if _is_id_list(kind):
+        return _id_rows(column)
     _check(column)
     if type(kind) in _LISTS:
         items = iter(_records(column.flatten(), paths))
@@ -207,6 +241,6 @@ def _valid_texts(source: InputFile, texts: Iterable[tuple[int, bytes]]) -> Itera
             if not (is_utf8(text) or is_utf8(text := repair_surrogates(text, source.tally))):
                 text = text.decode("utf-8" if encoding in (None, "auto") else str(encoding)).encode()
         except UnicodeError:
-            source.reject(f"row {row + 1}", "the text is not UTF-8", remedy="name its --encoding")
+            source.reject(row, "the text is not UTF-8", remedy="name its --encoding")
         else:
             yield row, like(stored, text)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from maskmill.schemas.config import Config
 from maskmill.schemas.formats import FORMATS
+from maskmill.schemas.storage import Entry
+from maskmill.schemas.tally import Tally
 from maskmill.transforms.read.streams import archives, charsets, compression
 from maskmill.transforms.read.streams.decoding import TextChunk, text_chunks
 from maskmill.transforms.read.streams.input_file import InputFile
@@ -48,11 +50,16 @@ class Format:
 
     #: A pattern for the start of each such file. Its content then reaches `read` unchecked for being text.
     magic: bytes | None = None
-    is_binary: bool = False  # so it can't be empty, nor be read with --format text
+    #: So it can't be empty, nor be read with --format text. Without `magic`, its name or --format must tell.
+    is_binary: bool = False
+    is_plain: bool = False  # a line is taken for a sentence
+    may_hold_markup: bool = False  # which is otherwise refused
     #: Whether this text begins such a file. Asked only if neither the file's name nor an option decides.
     recognises: Callable[[bytes, Config], bool] = lambda head, config: False
-    #: The same, but asked first and always, with the format that --format or the file's name gives.
-    claims: Callable[[bytes, Config, str | None], bool] = lambda head, config, named: False
+    #: The same, but asked first and always, with the format that --format or the suffix gives, and the location.
+    claims: Callable[[bytes, Config, str | None, str], bool] = lambda head, config, named, location: False
+    #: For a format whose files an index lists: from the files that an input stands for to those to read.
+    follow_indexes: Callable[[list[Entry], Tally], list[Entry]] | None = None
 
     #: To share a file of text: a pattern whose matches, in undecoded bytes, end between two records. It may
     #: miss some such places. `read` then gets only the slice's records.
@@ -95,7 +102,7 @@ def format_by_magic(start: bytes) -> str | None:
 def format_of_text(location: str, head: bytes, config: Config) -> str:
     named = config.format or format_by_name(location)
     for name, known in formats().items():
-        if known.claims(head, config, named):
+        if known.claims(head, config, named, location):
             return name
     if named not in (None, "text") or config.format or config.document_separator:
         return named or "text"

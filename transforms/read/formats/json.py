@@ -167,9 +167,9 @@ def _end_of_brackets(data: bytes, at: int) -> int | None:
 JSON_LINES = Format(
     title="JSON",
     read=_read_lines,
-    options=("text_field", "encoding"),
+    options=("text_field", "ids_field", "encoding"),
     suffixes=("jsonl", "ndjson", "jsonlines"),
-    claims=lambda *file: _layout(*file) == "jsonl",
+    claims=lambda head, config, named, _: _layout(head, config, named) == "jsonl",
     boundary=lambda source, sniffed: LINE_END,
 )
 JSON = Format(
@@ -177,5 +177,5 @@ JSON = Format(
     read=_read_values,
     options=JSON_LINES.options,
     suffixes=("json",),
-    claims=lambda *file: _layout(*file) == "json",
+    claims=lambda head, config, named, _: _layout(head, config, named) == "json",
 )

@@ -6,10 +6,12 @@ import functools
 import io
 import operator
 import re
+from array import array
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec import Raw
 
 from maskmill.schemas.tally import Tally
@@ -17,6 +19,7 @@ from maskmill.transforms.read.records import fields
 from maskmill.transforms.read.records.fields import Path
 from maskmill.transforms.read.records.where import BrokenRecord, number
 from maskmill.transforms.read.streams.cleaning import SURROGATES_REPLACED
+from maskmill.transforms.read.streams.token_ids import Ids, as_ids
 
 FAILURES = (msgspec.DecodeError, RecursionError, UnicodeError)
 #: A longer string is decoded in pieces: as a str it can take four times its size.
@@ -25,6 +28,7 @@ _MAX_FIELDS, _MAX_ITEMS = 1_000_000, 10_000_000  # more would fill the memory
 
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
+_integers = msgspec.json.Decoder(list[int]).decode
 _string = msgspec.json.Decoder(str).decode
 _raw = msgspec.json.Decoder(Raw).decode
 
@@ -51,6 +55,8 @@ def load(value: Raw, paths: list[Path], tally: Tally) -> Any:
             text.write(_string(piece).encode())
         return text.getvalue()
     if first == b"[":
+        if (ids := integers(value)) is not None:
+            return ids
         return [load(item, paths, tally) for item in items(value)]
     if first != b"{":
         word = bytes(value)
@@ -112,9 +118,22 @@ def members(value: Raw) -> dict[str, Raw]:
 
 
 def items(value: Raw) -> list[Raw]:
+    return _items(_within_limit(value))
+
+
+def integers(value: Raw) -> Ids | None:
+    """None unless it is a list of one integer or more."""
+    try:
+        numbers = array("q", _integers(_within_limit(value)))
+    except (*FAILURES, OverflowError):
+        return None
+    return as_ids(np.frombuffer(numbers, np.int64)) if numbers else None
+
+
+def _within_limit(value: Raw) -> Raw:
     if len(value) > _MAX_ITEMS and bytes(value).count(b",") > _MAX_ITEMS:
         raise BrokenRecord(f"a list is over the limit of {_MAX_ITEMS:,} items")
-    return _items(value)
+    return value
 
 
 def preview(value: Raw) -> str:

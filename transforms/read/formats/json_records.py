@@ -29,7 +29,7 @@ class TextPicker:
 
     def __init__(self, source: InputFile, first_records: Sequence[bytes], *, may_fall_back: bool) -> None:
         self._source = source
-        self._fields = None if _is_usual(source, first_records) else _describe(_sample(source, first_records))
+        self._fields = None if _is_usual(source, first_records) else describe(_sample(source, first_records))
         known = self._fields or Fields("field", [], [], lambda _: ())
         others = None
         if known.paths == [()]:
@@ -41,7 +41,8 @@ class TextPicker:
             paths = fields.choose_text(
                 source, known, may_fall_back=may_fall_back and not _text_is_object(known.paths)
             )
-            if not source.config.text_field and fields.loosely(".".join(paths[0])) != fields.DEFAULT_FIELD:
+            is_named = source.config.text_field or source.config.ids_field
+            if not is_named and fields.loosely(".".join(paths[0])) != fields.DEFAULT_FIELD:
                 others = tuple(sorted({path[0] for path in known.paths} - {paths[0][0]}))
             is_one_record = len(first_records) == 1 and source.slice.file_size < 2 * len(first_records[0])
             if is_one_record and len(paths) == len(paths[0]) == 1 and len([*known.samples(paths[0])]) > 1:
@@ -55,6 +56,7 @@ class TextPicker:
         source_path = self._selection.source_path
         self._value_parser = text_parser(source_path) if source_path else None
         is_simple = self._selection.is_simple and bool(self._value_parser or not source_path)
+        is_simple &= not source.config.ids_field
         self._parser = text_parser(paths[0], others) if is_simple else None
         self._raw_parser = self._parser and text_parser(paths[0], others, Raw)
 
@@ -104,7 +106,7 @@ class TextPicker:
 
     def _refuse_new_text_fields(self, record: bytes, at: int | str) -> None:
         """The field was chosen for being the only one with text, which a later record can disprove."""
-        first, later = self._fields, _describe([record])
+        first, later = self._fields, describe([record])
         assert first
         names = {fields.loosely(".".join(path)) for path in first.paths}
         unknown = [path for path in later.candidates if path and fields.loosely(".".join(path)) not in names]
@@ -120,7 +122,9 @@ class TextPicker:
 def _is_usual(source: InputFile, records: Sequence[bytes]) -> bool:
     """Whether the first record has the wanted string at its top level, and no other field matters."""
     wanted = fields.wanted_field(source.config)
-    is_one_field = not other_fields(source.config) and not set(wanted) & {".", ","}
+    is_one_field = (
+        not source.config.ids_field and not other_fields(source.config) and not set(wanted) & {".", ","}
+    )
     if is_one_field and records and len(records[0]) <= PIECE_BYTES:
         with contextlib.suppress(*FAILURES):
             return bool((parser := text_parser((wanted,))) and parser(records[:1]))
@@ -130,20 +134,24 @@ def _is_usual(source: InputFile, records: Sequence[bytes]) -> bool:
 def _sample(source: InputFile, records: Sequence[bytes]) -> list[bytes]:
     """The first records, and the first to have each named field: Spark, for one, leaves out null fields."""
     sample = list(records[:_SAMPLED_RECORDS])
-    for name in filter(None, [*(source.config.text_field or "").split(","), source.config.sources_by]):
+    for name in filter(
+        None,
+        [*(source.config.ids_field or source.config.text_field or "").split(","), source.config.sources_by],
+    ):
         key = b'"%b"' % name.rpartition(".")[2].strip().encode(errors="replace")
         if not any(key in record for record in sample):
             sample += itertools.islice((record for record in records if key in record), 1)
     return sample
 
 
-def _describe(records: Sequence[bytes]) -> Fields:
+def describe(records: Sequence[bytes]) -> Fields:
     """The only path is () where the records are themselves strings."""
     values: dict[Path, list[str]] = {}
+    id_lists: dict[Path, None] = {}
     for record in records:
         with contextlib.suppress(BrokenRecord, *FAILURES):
             if first_byte(value := json_parsing.parsed(record)) in b'{"':
-                _collect(value, (), values)
+                _collect(value, (), values, id_lists)
     # A field that is null in one record and an object in another is only a way to the fields inside.
     parents = {path[:depth] for path in values for depth in range(len(path))}
     paths = [
@@ -153,14 +161,18 @@ def _describe(records: Sequence[bytes]) -> Fields:
     is_by_column = any(name.isdigit() for path in paths for name in path)
     is_pandas = is_by_column or {("columns",), ("data",)} <= {*paths} or _text_is_object(paths)
     hint = f"; {PANDAS_HINT}" if is_pandas else ""
-    return Fields("field", paths, candidates, lambda path: filter(fields.is_text, values[path]), hint)
+    return Fields(
+        "field", paths, candidates, lambda path: filter(fields.is_text, values[path]), hint, list(id_lists)
+    )
 
 
 def _text_is_object(paths: list[Path]) -> bool:
     return any(len(path) > 1 and path[0] == fields.DEFAULT_FIELD for path in paths)
 
 
-def _collect(value: Raw, path: Path, values: dict[Path, list[str]], depth: int = 0) -> None:
+def _collect(
+    value: Raw, path: Path, values: dict[Path, list[str]], id_lists: dict[Path, None], depth: int = 0
+) -> None:
     """Adds the record's values to those of their fields. The items of a list count as the list's field."""
     if first_byte(value) not in b"[{":
         values.setdefault(path, []).append(json_parsing.preview(value))
@@ -168,10 +180,13 @@ def _collect(value: Raw, path: Path, values: dict[Path, list[str]], depth: int =
         values.setdefault(path, [])
     elif first_byte(value) == b"{":
         for name, member in itertools.islice(json_parsing.members(value).items(), _SAMPLED_FIELDS):
-            _collect(member, (*path, name), values, depth + 1)
+            _collect(member, (*path, name), values, id_lists, depth + 1)
+    elif json_parsing.integers(value):
+        values.setdefault(path, []).append("0")
+        id_lists[path] = None
     else:
         seen = values.setdefault(path, [])
         for item in json_parsing.items(value)[:_SAMPLED_RECORDS]:
-            _collect(item, path, values, depth + 1)
+            _collect(item, path, values, id_lists, depth + 1)
             if len(seen) > _SAMPLED_RECORDS:
                 break

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from maskmill.schemas import storage
 from maskmill.transforms.read.formats import columnar
 from maskmill.transforms.read.formats.format import Format, Sniffed
 from maskmill.transforms.read.records.fields import Path
@@ -46,7 +47,8 @@ def _read(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
     size = source.slice.file_size
     first, last = source.slice.start, source.slice.end
     with columnar.opened(source, sniffed, "Parquet") as file:
-        buffer_size = 8 << 20 if source.is_remote else 1 << 20
+        # On the hub, whole columns are read in the file's order, so that one download serves them all.
+        buffer_size = (64 if storage.is_on_hub(source.location) else 8 if source.is_remote else 1) << 20
         table = parquet.ParquetFile(
             file, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True
         )
@@ -108,7 +110,7 @@ def _row_group_batches(source: InputFile, table: Any, index: int, leaves: list[i
 PARQUET = Format(
     title="Parquet",
     read=_read,
-    options=("text_field", "encoding"),
+    options=("text_field", "ids_field", "encoding"),
     suffixes=("parquet", "pq"),
     magic=rb"PAR1[\x00-\x1f]",
     is_binary=True,

@@ -45,9 +45,10 @@ def sniff(source: InputFile) -> Sniffed:
     if encoding is None:
         encoding = _undeclared_encoding(source, head, head_is_all)
         text = text if encoding == "utf-8" else _as_utf8(source, head, encoding)
-    if source.config.format != "text" and (refusal := refusals.foreign_text(source.location, text)):
-        raise _refused(source, refusal)
     name = format_of_text(source.location, text, source.config)
+    keeps_markup = source.config.format == "text" or formats()[name].may_hold_markup
+    if not keeps_markup and (refusal := refusals.foreign_text(source.location, text)):
+        raise _refused(source, refusal)
     if name != "text" and not source.config.format and format_by_name(source.location) in (None, "text"):
         source.doubt = f" (taken for {name} by its content; --format text reads it as it is)"
     content = _content(source, chunks, first_byte)
@@ -62,7 +63,8 @@ def _open(source: InputFile) -> tuple[str | None, Iterator[tuple[bytes, int]]]:
     """The compression, and the content in chunks, each with the stored position that it reaches."""
     chunks = source.chunks(0, source.slice.file_size)
     first = next(chunks, b"")
-    if method := compression.compression_of(first):
+    is_raw = _without_magic(source) and not source.location.lower().endswith(compression.SUFFIXES)
+    if not is_raw and (method := compression.compression_of(first)):
         return method, compression.decompressed(source, itertools.chain([first], chunks), method)
     if len(first) < 10 and compression.is_truncated_header(source.location, first):
         raise source.error("the file is truncated to almost nothing; fetch the file again")
@@ -77,8 +79,24 @@ def _content(source: InputFile, chunks: Iterator[tuple[bytes, int]], skipped: in
         skipped = max(0, skipped - len(chunk))
 
 
+def _without_magic(source: InputFile) -> str | None:
+    """A binary format that is known by name alone. Its first bytes can be any other's magic number by chance."""
+    indexed, by_name = source.slice.indexed, format_by_name(source.location)
+    name = (
+        indexed.format
+        if indexed
+        else by_name
+        if by_name in archives.MAGIC
+        else source.config.format or by_name
+    )
+    known = formats().get(name or "")
+    return name if known and known.is_binary and not known.magic else None
+
+
 def _container(source: InputFile, head: bytes, method: str | None) -> str | None:
     """The format or kind of archive, if it has a magic number. Refuses the binary formats that we don't read."""
+    if name := _without_magic(source):
+        return name
     found, asked = format_by_magic(head), source.config.format
     if found in archives.MAGIC:
         return found

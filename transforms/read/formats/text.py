@@ -139,5 +139,6 @@ TEXT = Format(
     read=_read,
     options=("documents", "document_separator", "encoding"),
     suffixes=("txt", "text", "md"),
+    is_plain=True,
     boundary=_boundary,
 )

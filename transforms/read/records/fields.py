@@ -1,6 +1,7 @@
 """Which fields of a record, or columns of a table, hold the text."""
 
 import re
+import shlex
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ class Fields(NamedTuple):
     candidates: list[Path]  # those that could hold text
     samples: Callable[[Path], Iterable[str]]  # the first values; called only for an error message
     hint: str = ""  # added to that message
+    id_lists: Sequence[Path] = ()  # those that hold lists of integers
 
 
 def is_text(value: str) -> bool:
@@ -47,7 +49,7 @@ def loosely(name: str) -> str:
 
 
 def wanted_field(config: Config) -> str:
-    return config.text_field or DEFAULT_FIELD
+    return config.ids_field or config.text_field or DEFAULT_FIELD
 
 
 def matching(names: Sequence[str], wanted: str) -> list[int]:
@@ -79,9 +81,22 @@ def find_field(source: InputFile, fields: Fields, wanted: str) -> Path | None:
 
 def choose_text(source: InputFile, fields: Fields, *, may_fall_back: bool = True) -> list[Path]:
     """The fields that --text-field names, or else `text`, or else the only one that could hold text."""
+    if name := source.config.ids_field:
+        if not (found := find_field(source, fields, name)):
+            names = listed(map(".".join, fields.id_lists or fields.paths))
+            raise source.error(f"has no {fields.kind} {name!r} for --ids-field (it has {names})")
+        return [found]
     paths = []
     for wanted in split_names([".".join(path) for path in fields.paths], wanted_field(source.config)):
-        if path := find_field(source, fields, wanted):
+        path = find_field(source, fields, wanted)
+        if fields.id_lists and (path in fields.id_lists or not (path or source.config.text_field)):
+            name = ".".join(path or min(fields.id_lists, key=lambda other: "ids" not in other[-1]))
+            others = f"; or else {choices(fields)}" if fields.candidates else ""
+            raise source.error(
+                f"the {fields.kind} {name[:60]!r} holds lists of integers, not text; if they are token ids, "
+                f"pass --ids-field {shlex.quote(name[:60])} and the --tokenizer that made them{others}"
+            )
+        if path:
             if ".".join(path) != wanted.strip():
                 source.note(f"text taken from the {fields.kind} {'.'.join(path)!r}")
         elif may_fall_back and not source.config.text_field and len(fields.candidates) == 1:
@@ -114,7 +129,7 @@ def choices(fields: Fields) -> str:
 
 def record_field(source: InputFile, path: Path) -> None:
     """Records the field chosen for a file, and stops if a file that this task read before had another."""
-    if not source.config.text_field:
+    if not (source.config.text_field or source.config.ids_field):
         source.find(_FINDING + loosely(".".join(path)))
         check_fields(source.tally, source.config)
 

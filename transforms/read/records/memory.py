@@ -5,10 +5,12 @@ The build then reads these like any other files. Neither pandas nor `datasets` i
 
 import glob
 import itertools
+import numbers
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from maskmill.schemas.config import Config
@@ -28,6 +30,11 @@ def is_in_memory(inputs: object) -> bool:
     return (
         isinstance(inputs, Iterator | pa.Array | pa.ChunkedArray)
         or hasattr(inputs, "__arrow_c_stream__")
+        or (
+            isinstance(inputs, list | np.ndarray)
+            and len(inputs) > 0
+            and isinstance(inputs[0], list | np.ndarray)
+        )
         or _library(inputs) in ("pandas", "datasets")
     )
 
@@ -143,6 +150,8 @@ def _from_rows(rows: Iterable[Any], config: Config) -> Iterator[Any]:
 def _size(value: Any) -> int:
     if isinstance(value, str | bytes):
         return len(value)
+    if isinstance(value, list) and value and isinstance(value[0], numbers.Number):
+        return 8 * len(value)
     if isinstance(value, Mapping | list):
         return sum(map(_size, value.values() if isinstance(value, Mapping) else value))
     return int(getattr(value, "nbytes", 8))

@@ -12,7 +12,9 @@ from maskmill.transforms.read.records.fields import Fields, Path, find_field, li
 from maskmill.transforms.read.records.where import BrokenRecord, kind_of, parse_where
 from maskmill.transforms.read.streams.cleaning import sourced, stripped
 from maskmill.transforms.read.streams.input_file import InputFile
+from maskmill.transforms.read.streams.token_ids import Ids
 
+_MANY_WORDS, _LONGEST_WORD = 5, 40
 PANDAS_HINT = 'if pandas wrote the file, save it with to_json(orient="records", lines=True)'
 
 
@@ -35,22 +37,44 @@ class Selection:
 
     def texts(self, record: Any, at: int | str) -> list[bytes]:
         """Counts what it leaves out. `at` is the record's place, for errors."""
-        texts = []
+        texts: list[bytes] = []
         for item in _unnested(record, self._parent):
             try:
                 if self._conditions and not self._passes(item):
                     self._source.tally.counts["dropped.filtered"] += 1
-                elif parts := [part for path in self._present(item) for part in _strings(item, path)]:
-                    text = parts[0] if len(parts) == 1 else b"\n\n".join(stripped(parts))
-                    texts.append(
-                        sourced(text, _source_value(item, self.source_path)) if self.source_path else text
-                    )
+                elif found := self._ids(item) if self._source.config.ids_field else self._joined(item):
+                    value = None if self.source_path is None else _source_value(item, self.source_path)
+                    texts += found if value is None else [sourced(text, value) for text in found]
                 else:
                     self._source.tally.counts["dropped.null_texts"] += 1
             except BrokenRecord as broken:
                 cause, remedy, *_ = *broken.args, "fix the record"
                 self._source.reject(at, cause, remedy=remedy)
         return texts
+
+    def _ids(self, record: Any) -> list[bytes]:
+        """A list of lists is several rows."""
+        value = _value_at(record, path := self.text_paths[0])
+        rows = [row for row in _flattened(value) if row is not None]
+        if not all(isinstance(row, Ids) for row in rows):
+            raise BrokenRecord(
+                f"--ids-field needs a list of integers, but {'.'.join(path)!r} holds something else"
+            )
+        return rows
+
+    def _joined(self, record: Any) -> list[bytes]:
+        by_field = [_strings(record, path) for path in self._present(record)]
+        if len(parts := [part for own in by_field for part in own]) <= 1:
+            return parts
+        if any(
+            len(own) >= _MANY_WORDS and all(len(part) <= _LONGEST_WORD and b" " not in part for part in own)
+            for own in by_field
+        ):
+            self._source.warn(
+                "the text field is a list of single words, and a blank line was put after each; "
+                "name a field with running text, or join the words with spaces first"
+            )
+        return [b"\n\n".join(stripped(parts))]
 
     def _present(self, record: Any) -> list[Path]:
         """A record may lack some of the fields to join, but not all."""
@@ -109,7 +133,7 @@ def _source_value(record: Any, path: Path) -> str:
 
 def as_value(value: Any) -> str:
     """For --sources-by, 2019, 2019.0 and "2019" are one value, as formats differ in types. So are null and ""."""
-    if value is None or isinstance(value, bytes):
+    if value is None or type(value) is bytes:
         return (value or b"").decode(errors="surrogateescape")
     if isinstance(value, int | float):
         return str(int(value) if isinstance(value, float) and value.is_integer() else value).lower()
@@ -120,12 +144,17 @@ def as_value(value: Any) -> str:
 
 def _strings(record: Any, path: Path) -> list[bytes]:
     value = _value_at(record, path)
-    if isinstance(value, bytes):
+    if type(value) is bytes:
         return [value]
     if not path and value is not None:
         raise BrokenRecord(f"the record is {kind_of(value)}, not a string like the first ones")
     parts = [part for part in _flattened(value) if part is not None]
     for part in parts:
+        if isinstance(part, Ids):
+            raise BrokenRecord(
+                f"the field {'.'.join(path)!r} holds integers, not a string",
+                "if they are token ids, pass --ids-field",
+            )
         if not isinstance(part, bytes):
             cause = f"the field {'.'.join(path)!r} {'is' if part is value else 'holds'} {kind_of(part)}, not a string"
             if isinstance(part, dict):
@@ -137,4 +166,4 @@ def _strings(record: Any, path: Path) -> list[bytes]:
 def sample_values(record: Any, path: Path) -> list[str]:
     """The start of each string at `path`, for messages."""
     values = _flattened(_value_at(record, path))
-    return [value[:200].decode(errors="replace") for value in values if isinstance(value, bytes)]
+    return [value[:200].decode(errors="replace") for value in values if type(value) is bytes]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import UsageError
+from maskmill.transforms.read.streams.token_ids import Ids
 
 _OPERATORS: dict[str, Any] = {
     "==": operator.eq,
@@ -32,6 +33,7 @@ _KINDS = {
     float: "a number",
     bool: "true or false",
     list: "a list",
+    Ids: "a list",
     dict: "an object",
     type(None): "null",
 }

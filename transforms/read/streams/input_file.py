@@ -12,6 +12,7 @@ from maskmill.schemas.errors import DataError
 from maskmill.schemas.tally import BadRecord, Tally
 from maskmill.transforms.read.streams import limits
 from maskmill.transforms.read.streams.cleaning import clean, like, stripped
+from maskmill.transforms.read.streams.token_ids import ConfigForIds, split_rows
 
 _REMOTE_READ_BYTES = 8 << 20  # each read is a request
 
@@ -27,6 +28,7 @@ class FileSlice(NamedTuple):
     stored_bytes: int
     file_size: int
     modified_ns: int
+    indexed: Any = None  # what an index says of the file; its `format` names the format that reads it
     is_validation: bool = False
 
     @property
@@ -69,7 +71,7 @@ class InputFile:
         self.is_transcoded = False
         try:
             self.file: BinaryIO = file or (
-                cast(BinaryIO, storage.open_file(self.location))
+                cast(BinaryIO, storage.open_file(self.location, file_slice.file_size))
                 if self.is_remote
                 else open(self.location, "rb", buffering=0)  # noqa: SIM115
             )
@@ -117,6 +119,8 @@ class InputFile:
         return self.read(0, limits.HEAD_BYTES + limits.CHUNK_BYTES)
 
     def check_unchanged(self) -> None:
+        if storage.is_on_hub(self.location):  # the listing named a commit
+            return
         if self.is_remote:
             entry = storage.stat(self.location)
             # A listing can give the time more finely than a look at one object does.
@@ -152,11 +156,21 @@ class InputFile:
 
     def documents(self, texts: list[bytes], lines: Iterable[int]) -> list[bytes]:
         """The documents among some valid UTF-8 texts. `lines` is iterated only if places are wanted."""
+        if isinstance(self.config, ConfigForIds):
+            return self._id_documents(texts, list(lines), self.config)
         if self.places is not None:
             self.places += [line for text, line in zip(texts, lines, strict=False) if stripped([text])]
         if self.config.sources_by:
             return [like(text, document) for text in texts for document in clean([text], self.tally)]
         return clean(texts, self.tally)
+
+    def _id_documents(self, rows: list[bytes], lines: list[int], config: ConfigForIds) -> list[bytes]:
+        documents, owners = split_rows(
+            rows, config, self.tally, lambda row, cause, remedy: self.reject(lines[row], cause, remedy=remedy)
+        )
+        if self.places is not None:
+            self.places += [lines[row] for row in owners]
+        return list(map(like, (rows[row] for row in owners), documents)) if config.sources_by else documents
 
     def note(self, remark: str) -> None:
         self._report(self.tally.note, remark)

@@ -20,6 +20,8 @@ from maskmill.transforms.tokenize.tokenizer.definition import (
     added_token,
     added_tokens,
     model_kind,
+    sequence_of,
+    steps,
     token_ids,
 )
 from maskmill.transforms.tokenize.tokenizer.loading import Vocabulary
@@ -72,7 +74,9 @@ class Library:
 
         self._separator, self._separator_id, self.dtype = separator.encode(), separator_id, dtype
         try:
-            loaded: Any = tokenizers.Tokenizer.from_str(msgspec.json.encode(definition).decode())
+            loaded: Any = tokenizers.Tokenizer.from_str(
+                msgspec.json.encode(_without_empty_patterns(definition)).decode()
+            )
             self._is_compiled = hasattr(loaded, "compile")
             self._tokenizer = loaded.compile() if self._is_compiled else loaded
         except Exception as error:  # the library raises bare Exceptions
@@ -146,6 +150,19 @@ def normal_forms(normalizer: dict[str, Any] | None, texts: list[str]) -> list[st
     )
     utf8 = ids.astype(np.uint8).tobytes()
     return [utf8[start:stop].decode() for start, stop in itertools.pairwise(bounds.tolist())]
+
+
+def _without_empty_patterns(definition: Definition) -> Definition:
+    """Character tokenizers such as ESM-2's split at the empty string, which 1.x refuses."""
+    splitters = steps(definition.get("pre_tokenizer"))
+    empty = [s.get("pattern") in ({"String": ""}, {"Regex": ""}) and not s.get("invert") for s in splitters]
+    if is_version_0() or not any(empty):
+        return definition
+    by_character = {"pattern": {"Regex": r"[\s\S]"}, "behavior": "Isolated"}
+    splitters = [
+        step | by_character if is_empty else step for step, is_empty in zip(splitters, empty, strict=True)
+    ]
+    return definition | {"pre_tokenizer": sequence_of(splitters, "pretokenizers")}
 
 
 def _groups(ends: Any, size: int) -> Iterable[tuple[int, int]]:

@@ -62,6 +62,8 @@ class Tokenizer:
     warnings: tuple[str, ...] = ()
     #: Special tokens that --keep-tokens could keep whole. The build warns if the corpus has them.
     split_tokens: tuple[str, ...] = ()
+    #: Those that it can't, such as "[SEP]". Likewise.
+    reserved_tokens: tuple[str, ...] = ()
     #: Characters of the vocabulary that the normalizer takes the marks from. Likewise.
     stripped_characters: str = ""
     #: Bytes of the characters that it may drop without a trace. Likewise.
@@ -133,7 +135,7 @@ def _tokenizer_from(files: TokenizerFiles, config: Config) -> Tokenizer:
             f"added {', '.join(new)} to the vocabulary, whose size is now {vocabulary.size:,}; "
             f"a pretrained model needs model.resize_token_embeddings({vocabulary.size}) unless it is that large"
         )
-    settings = _settings(definition, ids, special_ids)
+    settings, special = _settings(definition, ids, special_ids), set(special_ids.all)
     if assembled.max_length is not None:
         settings["model_max_length"] = assembled.max_length
     return Tokenizer(
@@ -144,7 +146,8 @@ def _tokenizer_from(files: TokenizerFiles, config: Config) -> Tokenizer:
         vocabulary=vocabulary,
         notes=tuple(notes),
         warnings=tuple(warnings),
-        split_tokens=_split_tokens(assembled, definition, vocabulary),
+        split_tokens=(split_tokens := _split_tokens(assembled, definition, vocabulary)),
+        reserved_tokens=tuple(t for t, i in ids.items() if i in special and t not in split_tokens),
         stripped_characters="" if config.strip_accents else _stripped_characters(definition),
         risky_bytes=_risky_bytes(definition),
     )

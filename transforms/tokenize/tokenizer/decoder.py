@@ -28,9 +28,9 @@ class TokenDecoder:
 
     def text(self, ids: Iterable[int]) -> str:
         """Includes the space before a word. An incomplete character is shown as escaped bytes."""
-        return b"".join(map(self._bytes, ids)).decode("utf-8", "backslashreplace")
+        return b"".join(map(self.utf8, ids)).decode("utf-8", "backslashreplace")
 
-    def _bytes(self, token_id: int) -> bytes:
+    def utf8(self, token_id: int) -> bytes:
         token = self.token(token_id)
         if self._prefix and token.startswith(self._prefix) and token != self._prefix:
             token = token.removeprefix(self._prefix)

@@ -1,0 +1,68 @@
+"""FASTA: a record is a line that starts with ">", and then its sequence on any number of lines."""
+
+import re
+import string
+from collections.abc import Iterator
+
+from maskmill.schemas.config import Config
+from maskmill.transforms.read.formats.buffering import split_chunks
+from maskmill.transforms.read.formats.format import Format, Sniffed
+from maskmill.transforms.read.streams import limits
+from maskmill.transforms.read.streams.boundaries import boundary_before
+from maskmill.transforms.read.streams.input_file import InputFile
+
+# Lower case marks repeats, and is the same residue.
+_UPPER = bytes.maketrans(string.ascii_lowercase.encode(), string.ascii_uppercase.encode())
+_SPACES = string.whitespace.encode()
+_RESIDUES = f"{string.ascii_uppercase}*-.".encode()  # with the stop and the gaps
+_BOM = b"\xef\xbb\xbf"  # left by joining files
+_BEFORE_HEADER = re.compile(rb"\n(?=[ \t]*(?:%b)?>)" % _BOM)
+_COMMENT = re.compile(rb"^[;#].*\n?", re.MULTILINE)
+_START = re.compile(rb"(?:\s|[;#].*\n)*+>")
+_RECORDS = re.compile(rb"(?:>.*\n(?:[A-Za-z*.-]*[ \t]*\n)++)++(?:>.*\n?|[A-Za-z*.-]*)")
+_LONG_SEQUENCE = re.compile(rb"^[A-Za-z*.-]{20}", re.MULTILINE)
+
+
+def _claims(head: bytes, config: Config, named: str | None, location: str) -> bool:
+    """`.fa` is no suffix of the format, as it also means Persian. Quoted mail starts with ">" too."""
+    if config.format or named not in (None, "text") or not (start := _START.match(head)):
+        return False
+    if re.search(r"\.fa(\.\w+)?$", location, re.IGNORECASE):
+        return True
+    sample = head[start.end() - 1 :][: limits.SNIFFED_BYTES]
+    is_asked_for_text = config.documents or config.document_separator
+    return not is_asked_for_text and bool(_RECORDS.fullmatch(sample) and _LONG_SEQUENCE.search(sample))
+
+
+def _read(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
+    source.note("read as FASTA, a document for each record, in upper case")
+    remedy = "cut long sequences into windows first, as `seqkit sliding` does"
+    for chunk, records in split_chunks(source, sniffed.text(source), _BEFORE_HEADER.split, remedy=remedy):
+        sequences, lines, line = [], [], chunk.line
+        for record in records:
+            header, _, body = record.partition(b"\n")
+            has_header = header.lstrip().removeprefix(_BOM).startswith(b">")
+            body = body if has_header else record
+            sequence = (_COMMENT.sub(b"", body) if b";" in body or b"#" in body else body).translate(
+                _UPPER, _SPACES
+            )
+            if not has_header:
+                if sequence:
+                    source.reject(line, "a FASTA record should begin here, with '>'")
+            elif others := sequence.translate(None, _RESIDUES):
+                shown = others[:4].decode(errors="replace")[0]
+                source.reject(line, f"the record's sequence has {shown!r}, which is no residue")
+            else:
+                sequences.append(sequence)
+                lines.append(line)
+            line += record.count(b"\n") + 1
+        yield source.documents(sequences, lines)
+
+
+FASTA = Format(
+    title="FASTA",
+    read=_read,
+    suffixes=("fasta", "faa", "fna", "ffn", "frn", "mpfa"),
+    claims=_claims,
+    boundary=lambda source, sniffed: boundary_before(b">"),
+)
