@@ -271,7 +271,9 @@ storage.read_bytes("{s3_bucket}/missing")  # its traceback stays until the end
 def test_a_refusal_fails_at_once_with_its_cause_and_leaves_no_upload_open(
     s3_endpoint, s3_bucket, stand_ins, code, tmp_path
 ):
-    storage.write_bytes(f"{s3_bucket}/a.txt", b"ba ko")
+    storage.write_bytes(
+        f"{s3_bucket}/a.txt", b"ba ko " * 200
+    )  # PyArrow reads an error into the file's buffer
     with (
         failing(s3_endpoint, r"^GET.*a\.txt", code, times=1),
         pytest.raises(OSError, match=r"planned failure.*Glacier"),
