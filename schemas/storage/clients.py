@@ -13,7 +13,7 @@ from pyarrow import fs
 
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.storage import hub
-from maskmill.schemas.storage.retrying import BusyError
+from maskmill.schemas.storage.retrying import BadRequestError, BusyError
 
 # The clients retry only briefly, and `retrying` does the waiting. For S3 that still saves a long upload or
 # listing from one failed request. AWS's "standard" strategy has a quota of retries that PyArrow never refills.
@@ -34,6 +34,7 @@ _REFUSED = re.compile(
     r"AWS Error (\[code 1[3-9]\d\]|UNKNOWN \(HTTP status (411|501))"
     r"|Invalid(Request|Argument|ObjectState)|INVALID_(OBJ|REQ)"
 )
+_MAYBE_ARCHIVED = re.compile(r"AWS Error (ACCESS_DENIED|\[code 136\]|INVALID_OBJ)")
 _MAYBE_WRONG_REGION = re.compile(r"HTTP status (301|400)|bucket is located in")
 _RIGHT_REGION = re.compile(r"bucket is located in '([\w-]+)'")
 
@@ -95,16 +96,17 @@ def diagnose(store: Store, error: Exception) -> OSError:
     if store.scheme == "hf":
         return hub.diagnose(error)
     cause = " ".join(str(getattr(error, "strerror", None) or error).split())
+    # PyArrow puts the answer to a refused download into the file's buffer, and mostly keeps only its status.
+    is_download = "during GetObject" in cause
+    if is_download and _MAYBE_ARCHIVED.search(cause):
+        return OSError(errno.EACCES, f"{cause.rstrip(':')}; an object in Glacier must be restored first")
     if _REFUSED.search(cause):
-        is_write = re.search("PutObject|Upload", cause)
-        remedy = (
-            "an older Ceph or MinIO needs AWS_REQUEST_CHECKSUM_CALCULATION=when_required"
-            if is_write
-            else "an object in Glacier must be restored first"
-        )
-        return OSError(errno.EINVAL, f"{cause}; {remedy}")
+        remedy = "; an older Ceph or MinIO needs AWS_REQUEST_CHECKSUM_CALCULATION=when_required"
+        return OSError(errno.EINVAL, cause + remedy * bool(re.search("PutObject|Upload", cause)))
     if store.scheme == "s3" and _MAYBE_WRONG_REGION.search(cause):
         _learn_region(store)
+        if is_download and "HTTP status 400" in cause:
+            return BadRequestError(cause)
     if _BUSY.search(cause):
         return BusyError(cause)
     if _MISSING.search(cause):

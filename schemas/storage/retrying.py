@@ -28,6 +28,10 @@ class BusyError(OSError):
     seconds = 0.0
 
 
+class BadRequestError(OSError):
+    """A refusal that may be for a wrong region, which `diagnose` corrects. So the second one is final."""
+
+
 @contextlib.contextmanager
 def retries_until(stop: threading.Event | None) -> Iterator[None]:
     """Within this block, this thread stops waiting to retry as soon as `stop` is set."""
@@ -50,7 +54,7 @@ def retried(
     An outage that outlasts the attempts is a MaskmillError and no OSError, so that no caller takes it for a
     missing permission or a damaged file.
     """
-    attempts = 0
+    attempts = bad_requests = 0
     while True:
         attempts += 1
         try:
@@ -62,7 +66,8 @@ def retried(
         else:
             _answered.add(store)
             return result
-        if error.errno in _PERMANENT:
+        bad_requests += isinstance(error, BadRequestError)
+        if error.errno in _PERMANENT or bad_requests > 1:
             raise error
         if isinstance(error, BusyError):
             _answered.add(store)

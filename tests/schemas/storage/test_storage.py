@@ -271,12 +271,12 @@ storage.read_bytes("{s3_bucket}/missing")  # its traceback stays until the end
 def test_a_refusal_fails_at_once_with_its_cause_and_leaves_no_upload_open(
     s3_endpoint, s3_bucket, stand_ins, code, tmp_path
 ):
-    storage.write_bytes(
-        f"{s3_bucket}/a.txt", b"ba ko " * 200
-    )  # PyArrow reads an error into the file's buffer
+    # PyArrow reads the error into the file's buffer, so the file must be the longer one.
+    storage.write_bytes(f"{s3_bucket}/a.txt", b"ba ko " * 200)
+    status = REFUSALS[code]
     with (
-        failing(s3_endpoint, r"^GET.*a\.txt", code, times=1),
-        pytest.raises(OSError, match=r"planned failure.*Glacier"),
+        failing(s3_endpoint, r"^GET.*a\.txt", code),
+        pytest.raises(OSError, match="Glacier" if status == 403 else f"status {status}|planned failure"),
     ):
         storage.read_bytes(f"{s3_bucket}/a.txt")
     with (
