@@ -53,7 +53,7 @@ class Tally:
     findings: dict[str, Note] = dataclasses.field(default_factory=dict)
     #: The start of the two documents with the lowest ids, each with its id.
     samples: list[tuple[int, str]] = dataclasses.field(default_factory=list)
-    #: Text that becomes the unknown token, from the document with the lowest hash, which comes first.
+    #: Text that becomes the unknown token, after the hash of its document: the lowest among those with much of it.
     unknown_example: tuple[int, str] | None = None
     #: By split, the lowest of the hashes that decide a document's split, ascending.
     document_sample: dict[str, list[int]] = dataclasses.field(default_factory=dict)

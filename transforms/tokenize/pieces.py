@@ -38,7 +38,12 @@ from maskmill.transforms.tokenize.sentences import piece_texts, split_sentences
 from maskmill.transforms.tokenize.sequences import cut_sequences
 from maskmill.transforms.tokenize.tokenizer.decoder import TokenDecoder
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
-from maskmill.transforms.tokenize.unknown_text import UNKNOWN_BYTES, UnknownText, unknown_example
+from maskmill.transforms.tokenize.unknown_text import (
+    UNKNOWN_BYTES,
+    WORTH_A_WARNING,
+    UnknownText,
+    unknown_example,
+)
 
 
 class _Pieces(NamedTuple):
@@ -178,26 +183,28 @@ class DocumentTokenizer:
         batch.count("in.text_bytes", lengths_of(batch.documents))
         batch.count("in.tokens", lengths)
         if (unknown_id := self._vocabulary.special_ids.unk) is not None:
-            places = np.flatnonzero(pieces.tokens == unknown_id)
-            batch.count(
-                "in.unknown_tokens", unknown := np.diff(places.searchsorted(bounds := bounds_of(lengths)))
-            )
-            if kind.has_ids:
-                batch.count(UNKNOWN_BYTES, 4 * unknown)
-            elif len(places):
-                batch.count(
-                    UNKNOWN_BYTES, self._unknown_text.sizes(batch.documents, pieces.tokens, bounds, unknown)
-                )
-            if len(places):
-                first = min(np.flatnonzero(unknown), key=lambda place: batch.identities[place, 0])
-                example = (
-                    "" if kind.has_ids else unknown_example(batch.documents[first], self._encoder, unknown_id)
-                )
-                batch.census.tally.unknown_example = int(batch.identities[first, 0]), example
+            self._count_unknown(batch, kind, pieces.tokens, bounds_of(lengths), unknown_id)
         powers = np.frexp(lengths)[1]
         for power in np.flatnonzero(np.bincount(powers)).tolist():
             name = f"documents_by_tokens.{2 ** (power - 1)}" if power else "dropped.documents_without_tokens"
             batch.count(name, powers == power)
+
+    def _count_unknown(
+        self, batch: DocumentBatch, kind: TextKind, tokens: Tokens, bounds: Int64s, unknown_id: int
+    ) -> None:
+        unknown = np.diff(np.flatnonzero(tokens == unknown_id).searchsorted(bounds))
+        batch.count("in.unknown_tokens", unknown)
+        sizes = 4 * unknown
+        if unknown.any() and not kind.has_ids:
+            sizes = self._unknown_text.sizes(batch.documents, tokens, bounds, unknown)
+        batch.count(UNKNOWN_BYTES, sizes)
+        # An example is slow to find. A corpus that gets the warning has a document that would get it alone.
+        if len(places := np.flatnonzero(sizes > WORTH_A_WARNING * lengths_of(batch.documents))):
+            first = places[batch.identities[places, 0].argmin()]
+            example = (
+                "" if kind.has_ids else unknown_example(batch.documents[first], self._encoder, unknown_id)
+            )
+            batch.census.tally.unknown_example = int(batch.identities[first, 0]), example
 
     def _openings(self, block: pa.RecordBatch) -> pa.RecordBatch:
         """The first few rows' worth of the documents that may be among the lowest keys of their split."""

@@ -14,7 +14,7 @@ from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
 
 #: A document's bytes, times the share of its characters that no known token holds.
 UNKNOWN_BYTES = "in.unknown_bytes"
-_WORTH_A_WARNING = 0.02
+WORTH_A_WARNING = 0.02
 _NO_CHARACTER = b" \t\n\v\f" + bytes(range(0x80, 0xC0))  # spaces, and the later bytes of a character
 _SEARCHED_BYTES, _EXAMPLE_CHARACTERS = 2**12, 24
 
@@ -59,7 +59,7 @@ def unknown_example(document: bytes, encoder: Encoder, unknown_id: int) -> str:
 
 def unknown_warnings(tally: Tally, tokenizer: Tokenizer) -> list[str]:
     counts = tally.counts
-    if (share := counts[UNKNOWN_BYTES] / max(1, counts["in.text_bytes"])) <= _WORTH_A_WARNING:
+    if (share := counts[UNKNOWN_BYTES] / max(1, counts["in.text_bytes"])) <= WORTH_A_WARNING:
         return []
     example = tally.unknown_example[1] if tally.unknown_example else ""
     remedy = example and _remedy(example, tokenizer)
