@@ -51,7 +51,8 @@ def measure(command: list[str], environment: dict[str, str]) -> Measured:
         if process.returncode:
             errors.seek(0)
             raise SystemExit(f"{' '.join(command)} failed:\n{errors.read()[-3000:]}")
-    cpu_seconds = _cpu_seconds_of_children() - cpu_before
+    # The kernel counts only processes that were waited for, which datatrove's workers are not.
+    cpu_seconds = max(_cpu_seconds_of_children() - cpu_before, sum(worker_seconds.values()))
     longest_path = cpu_seconds - sum(sorted(worker_seconds.values())[:-1])
     return Measured(seconds, cpu_seconds, peak / 1e9, longest_path, worker_peak / 1e9, output)
 
