@@ -180,17 +180,24 @@ class DocumentTokenizer:
             batch.census.tally.counts[TOKENIZED_WITH + library_version()] += len(lengths)
         batch.count("in.documents", np.ones_like(lengths))
         batch.count("in.sentences", sum_within(pieces.sentence_counts, pieces.counts))
-        batch.count("in.text_bytes", lengths_of(batch.documents))
+        text_bytes = lengths_of(batch.documents)
+        batch.count("in.text_bytes", text_bytes)
         batch.count("in.tokens", lengths)
         if (unknown_id := self._vocabulary.special_ids.unk) is not None:
-            self._count_unknown(batch, kind, pieces.tokens, bounds_of(lengths), unknown_id)
+            self._count_unknown(batch, kind, pieces.tokens, bounds_of(lengths), text_bytes, unknown_id)
         powers = np.frexp(lengths)[1]
         for power in np.flatnonzero(np.bincount(powers)).tolist():
             name = f"documents_by_tokens.{2 ** (power - 1)}" if power else "dropped.documents_without_tokens"
             batch.count(name, powers == power)
 
     def _count_unknown(
-        self, batch: DocumentBatch, kind: TextKind, tokens: Tokens, bounds: Int64s, unknown_id: int
+        self,
+        batch: DocumentBatch,
+        kind: TextKind,
+        tokens: Tokens,
+        bounds: Int64s,
+        text_bytes: Int64s,
+        unknown_id: int,
     ) -> None:
         unknown = np.diff(np.flatnonzero(tokens == unknown_id).searchsorted(bounds))
         batch.count("in.unknown_tokens", unknown)
@@ -199,7 +206,7 @@ class DocumentTokenizer:
             sizes = self._unknown_text.sizes(batch.documents, tokens, bounds, unknown)
         batch.count(UNKNOWN_BYTES, sizes)
         # An example is slow to find. A corpus that gets the warning has a document that would get it alone.
-        if len(places := np.flatnonzero(sizes > WORTH_A_WARNING * lengths_of(batch.documents))):
+        if len(places := np.flatnonzero(sizes > WORTH_A_WARNING * text_bytes)):
             first = places[batch.identities[places, 0].argmin()]
             example = (
                 "" if kind.has_ids else unknown_example(batch.documents[first], self._encoder, unknown_id)
