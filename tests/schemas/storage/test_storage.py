@@ -274,8 +274,9 @@ def test_a_refusal_fails_at_once_with_its_cause_and_leaves_no_upload_open(
     # PyArrow reads the error into the file's buffer, so the file must be the longer one.
     storage.write_bytes(f"{s3_bucket}/a.txt", b"ba ko " * 200)
     status = REFUSALS[code]
+    attempts = {400: 2, 501: 3}.get(status, 1)  # PyArrow's own client may repeat a 501 twice
     with (
-        failing(s3_endpoint, r"^GET.*a\.txt", code),
+        failing(s3_endpoint, r"^GET.*a\.txt", code, times=attempts),
         pytest.raises(OSError, match="Glacier" if status == 403 else f"status {status}|planned failure"),
     ):
         storage.read_bytes(f"{s3_bucket}/a.txt")
