@@ -53,6 +53,12 @@ READING_OPTIONS = (
     "csv_escape",
     "on_bad_record",
 )
+#: The options that `train-tokenizer` shares with `build`.
+TOKENIZER_TRAINING_OPTIONS = (
+    *("do_lower_case", "strip_accents", "keep_tokens", "mask_token", "pad_token", "cls_token", "sep_token"),
+    *(name for name in READING_OPTIONS if name != "ids_field"),
+    *("where", "min_tokens", "max_tokens", "exclude", "exclude_overlap", "dedup", "seed"),
+)
 #: The options that change masks and nothing else in `mlm` shards, so `remask` may change them.
 MASKING_OPTIONS = (
     "dupe_factor",
@@ -81,6 +87,7 @@ def keyword_errors() -> Iterator[None]:
         "workers",
         "temp_dir",
         "validation_input",
+        *("like", "vocab_size", "sample_bytes"),
     }
     with spelled_as(keywords, {"auto", *(word for words in CHOICES.values() for word in words)}):
         yield

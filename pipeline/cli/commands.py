@@ -22,6 +22,7 @@ from maskmill.pipeline.cli.options import (
     switch,
     truth,
 )
+from maskmill.pipeline.cli.train_tokenizer import add_train_tokenizer_command
 from maskmill.pipeline.console.escaping import print_lines, printable
 from maskmill.pipeline.console.progress import say
 from maskmill.pipeline.console.sources import sources_json, sources_lines
@@ -131,6 +132,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     add_run_options(remask)
     add_config_options(remask, MASKING_OPTIONS, show_defaults=False)
     add_dataset_commands(add)
+    add_train_tokenizer_command(add)
     return parser, parsers
 
 

@@ -102,7 +102,7 @@ _GROUPS = {
         "sources_by": _text("FIELD", "write a dataset for each value of this field, in OUTPUT/VALUE/"),
         "validation_fraction": _share("share of documents held out, chosen by content"),
         "dedup": switch("drop exact duplicates of a document"),
-        "seed": _count("random seed for the shuffle, the pairs and the masks"),
+        "seed": _count("seed of every random choice"),
         "shard_tokens": _count("stored tokens in a shard"),
         "num_shards": _count("number of training shards, instead of --shard-tokens"),
     },

@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Collection, Iterator
 
-_FLAG = re.compile(r"(?<![\w-])--([a-z]+(?:-[a-z]+)*)(?![\w-])(?: ([\w.-]*\w))?")
+_FLAG = re.compile(r"(?<![\w-])--([a-z]+(?:-[a-z]+)*)(?![\w-])(?: ([\w.-]*\w)(?![\w.-]*/))?")
 
 
 class MaskmillError(Exception):

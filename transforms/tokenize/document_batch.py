@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.tally import SAMPLES, opening
-from maskmill.transforms.numeric.arrays import Bools
+from maskmill.transforms.numeric.arrays import Bools, Int64s
 from maskmill.transforms.read import TextKind
 from maskmill.transforms.tokenize.blocks import differs_from_previous
 from maskmill.transforms.tokenize.census import Census
@@ -29,7 +29,7 @@ class DocumentBatch:
         is_drawn = self.identities[:, 1] < np.uint64(config.validation_fraction * 2**64)
         self.in_validation: Bools = is_drawn | kind.is_validation
         self.sources = np.zeros(len(documents), np.int64)
-        self._has_sources = bool(config.sources_by)
+        self._config, self._has_sources = config, bool(config.sources_by)
         if self._has_sources:
             try:
                 values = [document.value for document in documents]  # type: ignore[attr-defined]
@@ -64,6 +64,11 @@ class DocumentBatch:
             self.identities, self.sources = self.identities[keep], self.sources[keep]
             self.in_validation = self.in_validation[keep]
         return keep
+
+    def drop_by_length(self, tokens: Int64s) -> Bools:
+        """Applies --min-tokens and --max-tokens, given each document's count."""
+        least, most = self._config.min_tokens or 0, self._config.max_tokens or 2**62
+        return self.drop([("too_short", tokens < least), ("too_long", tokens > most)])
 
     def take_samples(self, text_of: Callable[[bytes], bytes]) -> None:
         hashes, documents = self.identities[:, 0], self.documents

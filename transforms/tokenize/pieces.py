@@ -100,8 +100,8 @@ class DocumentTokenizer:
             if makes_pairs(config)
             else self._sequences(batch.documents, kind, census)
         )
-        lengths, least, most = sum_within(pieces.lengths, pieces.counts), config.min_tokens, config.max_tokens
-        keep = batch.drop([("too_short", lengths < (least or 0)), ("too_long", lengths > (most or 2**62))])
+        lengths = sum_within(pieces.lengths, pieces.counts)
+        keep = batch.drop_by_length(lengths)
         pieces = pieces if keep.all() else pieces.of_documents(keep)
 
         high, low, sources, in_validation = (

@@ -58,6 +58,7 @@ class Tokenizer:
     definition: bytes  # tokenizer.json
     settings: bytes  # tokenizer_config.json
     vocabulary: Vocabulary
+    roles: tuple[tuple[str, str], ...] = ()  # the special tokens that its settings name, as ("bos", "<s>")
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     #: Special tokens that --keep-tokens could keep whole. The build warns if the corpus has them.
@@ -144,6 +145,7 @@ def _tokenizer_from(files: TokenizerFiles, config: Config) -> Tokenizer:
         else json.dumps(definition).encode(),
         settings=json.dumps(settings, indent=1).encode(),
         vocabulary=vocabulary,
+        roles=tuple(assembled.roles.items()),
         notes=tuple(notes),
         warnings=tuple(warnings),
         split_tokens=(split_tokens := _split_tokens(assembled, definition, vocabulary)),

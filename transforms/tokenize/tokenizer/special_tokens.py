@@ -137,6 +137,11 @@ def _with_kept(definition: Definition, reserved: set[int | None], config: Config
     return with_tokens(definition, config.keep_tokens, special=False)
 
 
+def template_ids(definition: Definition) -> set[int]:
+    slots = (slot for pairs in (False, True) for slot in _template(definition, pairs=pairs))
+    return {slot.content for slot in slots if isinstance(slot.content, int)}
+
+
 def _template(definition: Definition, *, pairs: bool) -> list[Slot]:
     for step in steps(definition.get("post_processor")):
         if step["type"] == "TemplateProcessing":
