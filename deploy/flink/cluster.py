@@ -1,16 +1,15 @@
-"""A standalone Flink cluster on loopback, with Beam's job server and Python workers. No Docker.
+"""Flink's own distribution as a cluster on loopback, set up as docs/flink.md says. No Docker.
 
     options=$(python deploy/flink/cluster.py start)
     maskmill build corpus/ --tokenizer bert-base-uncased --output shards $options
     python deploy/flink/cluster.py stop
 
-It needs JDK 17 and Maven. The workers run in this script's Python, with its environment variables.
+It needs JDK 17 and Maven. The workers inherit this script's environment variables.
 """
 
 import argparse
 import contextlib
 import fcntl
-import hashlib
 import json
 import os
 import shutil
@@ -18,161 +17,102 @@ import signal
 import socket
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 import urllib.request
-from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
 HERE = Path(__file__).resolve().parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "maskmill"
+VERSION = "1.20.3"
 HOST = "127.0.0.1"
 TASK_MANAGERS = 2
 START_SECONDS = 240
-JOB_MANAGER = "org.apache.flink.runtime.entrypoint.StandaloneSessionClusterEntrypoint"
-TASK_MANAGER = "org.apache.flink.runtime.taskexecutor.TaskManagerRunner"
-
-# Flink and its serializers reach into these packages of the JDK.
-OPENED = "lang lang.reflect net io nio text time util util.concurrent util.concurrent.atomic".split()  # noqa: SIM905
-JAVA_OPTIONS = [
-    *(f"--add-opens=java.base/java.{package}=ALL-UNNAMED" for package in OPENED),
-    "--add-opens=java.base/sun.nio.ch=ALL-UNNAMED",
-    "--add-exports=java.base/sun.net.util=ALL-UNNAMED",
-    "-Djava.net.preferIPv4Stack=true",
-    "-Dorg.slf4j.simpleLogger.showDateTime=true",
-    # The work is done in Python, so the JVMs are tuned to start fast and stay small.
-    "-XX:+UseSerialGC",
-    "-XX:TieredStopAtLevel=1",
-]
 
 
-def fetch_class_path() -> str:
-    """Flink's and Beam's jars, fetched by Maven on the first call and kept in the cache."""
-    pom, sources = HERE / "pom.xml", sorted(HERE.glob("*.java"))
-    recipe = hashlib.sha256(b"".join(path.read_bytes() for path in [pom, *sources]))
-    folder = CACHE / f"flink-{recipe.hexdigest()[:12]}"
-    for program in ["java"] if folder.exists() else ["java", "javac", "mvn"]:
-        if shutil.which(program) is None:
-            sys.exit(f"{program} is not on the PATH: install JDK 17 and Maven")
-    if not folder.exists():
-        print("Fetching Flink and Beam's job server with Maven, once ...", file=sys.stderr)
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as temporary:
-            new, classes = Path(temporary, "new"), f"{temporary}/classes"
-            copy = ["dependency:copy-dependencies", "-DincludeScope=runtime", f"-DoutputDirectory={new}/jars"]
-            run(["mvn", "--batch-mode", "--quiet", "--file", str(pom), *copy])
-            run(["javac", "-proc:none", "-cp", f"{new}/jars/*", "-d", classes, *map(str, sources)])
-            run(["java", "-cp", f"{classes}:{new}/jars/*", "BindToLoopback", classes])
-            Path(shutil.make_archive(classes, "zip", classes)).rename(new / "local.jar")
-            if not folder.exists():  # another start may have finished first
-                new.rename(folder)
-    return f"{folder}/local.jar:{folder}/jars/*"
+def fetch_flink() -> Path:
+    """Flink's makers publish it on PyPI in two parts: the jars, and the scripts with their configuration."""
+    home = CACHE / f"flink-{VERSION}"
+    if not home.exists():
+        print(f"Fetching Flink {VERSION} with pip, once ...", file=sys.stderr)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            pip = [sys.executable, "-m", "pip", "--quiet"]
+            wheel = [
+                "--python-version=3.11",
+                "--only-binary=:all:",
+                "--no-compile",
+                f"apache-flink=={VERSION}",
+            ]
+            output_of(*pip, "install", "--no-deps", "--target", scratch, *wheel)
+            output_of(*pip, "download", "--no-deps", "--dest", scratch, f"apache-flink-libraries=={VERSION}")
+            with tarfile.open(next(Path(scratch).glob("*.tar.gz"))) as archive:
+                archive.extractall(scratch, filter="data")
+            new = next(Path(scratch).glob("*/deps"))
+            for name in ("bin", "conf"):
+                shutil.copytree(Path(scratch, "pyflink", name), new / name, dirs_exist_ok=True)
+            if not home.exists():  # another start may have finished first
+                new.rename(home)
+    return home
 
 
-def run(command: list[str]) -> None:
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    if done.returncode:
-        sys.exit(f"{done.stdout}\n{command[0]} failed, as shown above")
-
-
-def flink_config(folder: Path, *, rpc_port: int, rest_port: int, parallelism: int) -> dict[str, str | int]:
-    return {
-        "jobmanager.rpc.address": HOST,
-        "jobmanager.rpc.port": rpc_port,
-        "jobmanager.bind-host": HOST,
-        "rest.address": HOST,
-        "rest.bind-address": HOST,
-        "rest.port": rest_port,
-        "taskmanager.host": HOST,
-        "taskmanager.bind-host": HOST,
-        "io.tmp.dirs": str(folder / "tmp"),
-        # Tasks must get Beam from the class path, where its servers are bound to loopback.
-        "classloader.resolve-order": "parent-first",
-        # A job spreads over the TaskManagers, and each has the slots to finish it alone.
-        "parallelism.default": parallelism,
-        "taskmanager.numberOfTaskSlots": parallelism,
-        "taskmanager.load-balance.mode": "SLOTS",
-        # Without a strategy, Flink fails a batch job with the first TaskManager that it loses.
-        "restart-strategy.type": "exponential-delay",
-        "restart-strategy.exponential-delay.initial-backoff": "2s",
-        "restart-strategy.exponential-delay.attempts-before-reset-backoff": 4,
-        "heartbeat.interval": "2s",
-        "heartbeat.timeout": "60s",
-        "web.refresh-interval": 200,  # in ms: how stale the REST API's view of a job may be
-        "pekko.ask.timeout": "60s",
-        "pekko.framesize": "64m",
-        # Beam joins the values of a key into one record, which may not fit a sort buffer.
-        "taskmanager.runtime.large-record-handler": "true",
-        "taskmanager.cpu.cores": parallelism,
-        "taskmanager.memory.task.heap.size": f"{512 * parallelism}m",
-        "taskmanager.memory.managed.size": f"{128 * parallelism}m",
-        "taskmanager.memory.network.min": f"{64 * parallelism}m",
-        "taskmanager.memory.network.max": f"{64 * parallelism}m",
-        "taskmanager.memory.task.off-heap.size": "256m",
-        "taskmanager.memory.framework.heap.size": "128m",
-        "taskmanager.memory.framework.off-heap.size": "128m",
-        "taskmanager.memory.jvm-metaspace.size": "256m",
-        "taskmanager.memory.jvm-overhead.min": "192m",
-        "taskmanager.memory.jvm-overhead.max": "192m",
-    }
+def output_of(*command: str | Path) -> str:
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    if done.returncode:  # it has said why
+        sys.exit(1)
+    return done.stdout.strip()
 
 
 def start(folder: Path, lock: IO[str], parallelism: int) -> None:
-    class_path = fetch_class_path()
-    for name in ("logs", "tmp"):
+    jar = output_of(sys.executable, HERE.parent / "job_server/build.py", "flink")
+    home = fetch_flink()
+    for name in ("conf", "lib", "logs", "tmp"):
         shutil.rmtree(folder / name, ignore_errors=True)
         (folder / name).mkdir()
-    with contextlib.ExitStack() as stack:
-        probes = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(4)]
-        rpc_port, rest_port, job_port, pool_port = (probe.getsockname()[1] for probe in probes)
-    config = flink_config(folder, rpc_port=rpc_port, rest_port=rest_port, parallelism=parallelism)
-    (folder / "config.yaml").write_text("".join(f"{key}: {json.dumps(config[key])}\n" for key in config))
+    shutil.copytree(home / "conf", folder / "conf", dirs_exist_ok=True)
+    for library in [*(home / "lib").iterdir(), *Path(jar).with_name("beam").iterdir()]:
+        (folder / "lib" / library.name).symlink_to(library)
 
-    def java(heap_mb: int, main: str, *arguments: str) -> list[str]:
-        options = [*JAVA_OPTIONS, f"-Xmx{heap_mb}m", f"-Djava.io.tmpdir={folder}/tmp"]
-        return ["java", *options, "-cp", class_path, main, *arguments]
+    with socket.create_server((HOST, 0)) as first, socket.create_server((HOST, 0)) as second:
+        rpc_port, rest_port = first.getsockname()[1], second.getsockname()[1]
+    # The distribution's own configuration binds every server to localhost.
+    with open(folder / "conf/config.yaml", "a") as config:
+        config.write((HERE / "settings.yaml").read_text())
+    shared = [f"jobmanager.rpc.port={rpc_port}", f"rest.port={rest_port}"]
+    shared += ["heartbeat.interval=2s", "web.refresh-interval=200"]  # to show changes sooner
 
-    configured = ("--configDir", str(folder))
-    commands = {
-        "jobmanager": java(768, JOB_MANAGER, *configured),
-        "job-server": java(
-            1024,
-            "JobServer",
-            f"--flink-master={HOST}:{rest_port}",
-            *("--artifacts-dir", f"{folder}/tmp/artifacts"),  # with "=", a space in it would be refused
-            f"--job-host={HOST}",
-            f"--job-port={job_port}",
-            "--artifact-port=0",
-            "--expansion-port=-1",
-        ),
-        "worker-pool": [sys.executable, "-P", str(HERE / "worker_pool.py"), str(pool_port)],
-    }
+    def command(script: str, *settings: str) -> list[str | Path]:
+        options = (word for setting in (*shared, *settings) for word in ("-D", setting))
+        return ["bash", home / "bin" / script, "start-foreground", *options]
+
+    commands = {"jobmanager": command("jobmanager.sh")}
     for name in (f"taskmanager-{number}" for number in range(TASK_MANAGERS)):
-        named = f"-Dtaskmanager.resource-id={name}"
-        commands[name] = java(128 + 512 * parallelism, TASK_MANAGER, *configured, named)
+        own = [f"resource-id={name}", f"numberOfTaskSlots={parallelism}"]
+        own.append(f"memory.process.size={1024 + 512 * parallelism}m")
+        commands[name] = command("taskmanager.sh", *(f"taskmanager.{setting}" for setting in own))
 
     rest_url = f"http://{HOST}:{rest_port}"
     options = [
         "--runner=FlinkRunner",
         f"--flink_master={HOST}:{rest_port}",
-        f"--job_endpoint={HOST}:{job_port}",
+        f"--flink_job_server_jar={jar}",
         f"--parallelism={parallelism}",
-        "--environment_type=EXTERNAL",
-        f"--environment_config={HOST}:{pool_port}",
+        "--environment_type=PROCESS",
     ]
     processes: dict[str, subprocess.Popen[bytes]] = {}
     group = 0
     try:
-        for name, command in commands.items():
+        for name, arguments in commands.items():
+            (folder / "tmp" / name).mkdir()
             with open(folder / "logs" / f"{name}.log", "wb") as log:
                 processes[name] = subprocess.Popen(
-                    command,
+                    arguments,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
                     cwd=folder,
-                    env={**os.environ, "FLINK_CONF_DIR": str(folder)},
+                    env=environment(folder, name),
                     process_group=group,
                     pass_fds=[lock.fileno()],
                 )
@@ -180,7 +120,7 @@ def start(folder: Path, lock: IO[str], parallelism: int) -> None:
             pids = {name: process.pid for name, process in processes.items()}
             state = {"group": group, "pids": pids, "rest_url": rest_url, "options": options}
             (folder / "cluster.json").write_text(json.dumps(state, indent=2))
-        wait_until(lambda: is_ready(rest_url, [job_port, pool_port]), processes, folder / "logs")
+        wait_until_ready(rest_url, processes, folder / "logs")
     except BaseException:
         if group:
             kill(group)
@@ -189,10 +129,21 @@ def start(folder: Path, lock: IO[str], parallelism: int) -> None:
     print(*options)
 
 
-def is_ready(rest_url: str, ports: list[int]) -> bool:
+def environment(folder: Path, name: str) -> dict[str, str]:
+    """Each process has its own temporary folder. Paths are relative, as Flink's scripts can't take a space in one."""
+    # The work is done in Python, so Java is tuned to start fast and stay small.
+    java = f"-XX:+UseSerialGC -XX:TieredStopAtLevel=1 -Djava.net.preferIPv4Stack=true -Djava.io.tmpdir=tmp/{name}"
+    places = {
+        "FLINK_CONF_DIR": "conf",
+        "FLINK_LIB_DIR": "lib",
+        "FLINK_LOG_DIR": "logs",
+        "FLINK_PID_DIR": "tmp",
+    }
+    return {**os.environ, **places, "JVM_ARGS": java, "TMPDIR": str(folder / "tmp" / name)}
+
+
+def is_ready(rest_url: str) -> bool:
     try:
-        for port in ports:
-            socket.create_connection((HOST, port), timeout=5).close()
         without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with without_proxy.open(f"{rest_url}/overview", timeout=5) as response:
             return bool(json.load(response)["taskmanagers"] == TASK_MANAGERS)
@@ -200,9 +151,9 @@ def is_ready(rest_url: str, ports: list[int]) -> bool:
         return False
 
 
-def wait_until(ready: Callable[[], bool], processes: dict[str, subprocess.Popen[bytes]], logs: Path) -> None:
+def wait_until_ready(rest_url: str, processes: dict[str, subprocess.Popen[bytes]], logs: Path) -> None:
     deadline = time.monotonic() + START_SECONDS
-    while not ready():
+    while not is_ready(rest_url):
         for name, process in processes.items():
             if process.poll() is not None:
                 last_lines = (logs / f"{name}.log").read_text(errors="replace").splitlines()[-20:]

@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeAlias
 
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 
-from maskmill.pipeline.runners.beam_internals import add_beam_arguments, as_given
+from maskmill.pipeline.runners.beam_internals import PlainPipeline, add_beam_arguments, as_given
 from maskmill.schemas.errors import UsageError
 
 BeamOptions: TypeAlias = Sequence[str] | PipelineOptions
@@ -62,6 +62,9 @@ FLINK_JOB_SERVER_OPTIONS: dict[str, type] = {
     "unaligned_checkpoint_enabled": bool,
     "use_data_stream_for_batch": bool,
 }
+SPARK_JOB_SERVER_OPTIONS: dict[str, type] = {
+    "storage_level": str,
+}
 
 _LOCAL_RUNNERS = {"direct", "bundlebaseddirect", "switchingdirect", "fnapi"}
 _ENVIRONMENTS = ("DOCKER", "EXTERNAL", "PROCESS", "LOOPBACK")
@@ -88,7 +91,7 @@ class _BeamParser(argparse.ArgumentParser):
 
 def _parser(*, with_callers_options: bool) -> _BeamParser:
     parser = _BeamParser(add_help=False, allow_abbrev=False, conflict_handler="resolve")
-    for name, kind in FLINK_JOB_SERVER_OPTIONS.items():
+    for name, kind in (FLINK_JOB_SERVER_OPTIONS | SPARK_JOB_SERVER_OPTIONS).items():
         if kind is bool:
             parser.add_argument(f"--{name}", action="store_true")
         else:
@@ -104,6 +107,15 @@ def pipeline_options(options: BeamOptions, defaults: Sequence[str] = ()) -> Pipe
     """A copy of the options, in which `defaults` fill in what they don't set."""
     arguments, keywords, _ = _read(options)
     return PipelineOptions([*defaults, *_with_dry_run_value(arguments)], **keywords)
+
+
+def new_pipeline(runner: object, options: BeamOptions, defaults: Sequence[str]) -> PlainPipeline:
+    complete = pipeline_options(options, defaults)
+    try:
+        return PlainPipeline(runner, complete)
+    except ValueError as error:
+        reasons = str(error).removeprefix("Pipeline has validations errors:")
+        raise UsageError(f"Beam refuses these options: {' '.join(reasons.split())}") from None
 
 
 def given_options(options: BeamOptions) -> Given:
@@ -166,7 +178,9 @@ def check_beam_options(options: BeamOptions) -> None:
     runner = given.get("runner")
     known = {runner_kind(name) for name in StandardOptions.KNOWN_RUNNER_NAMES}
     if runner is not None and "." not in runner and (not runner or runner_kind(runner) not in known):
-        raise UsageError(f"unknown --runner {runner!r}; use DirectRunner, FlinkRunner or DataflowRunner")
+        raise UsageError(
+            f"unknown --runner {runner!r}; use DirectRunner, FlinkRunner, SparkRunner or DataflowRunner"
+        )
     environment = given.get("environment_type", "DOCKER")
     if environment not in _ENVIRONMENTS and not environment.startswith("beam:env:"):
         raise UsageError(f"unknown --environment_type {environment!r}; use one of {', '.join(_ENVIRONMENTS)}")

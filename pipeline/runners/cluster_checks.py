@@ -53,6 +53,9 @@ def _check_files(given: Given) -> None:
     for path in filter(None, named):
         if "://" not in path and not Path(path).is_file():
             raise UsageError(f"{path} is to be sent to the workers, but there is no such file")
+    for option in ("flink_job_server_jar", "spark_job_server_jar"):
+        if (jar := given.get(option)) and "://" not in jar and not Path(jar).is_file():
+            raise UsageError(f"--{option} {jar} does not exist; give the jar's path or URL")
 
 
 def _workers_are_here(kind: str, given: Given) -> bool:
@@ -129,8 +132,15 @@ def _check_job_server(kind: str, given: Given) -> None:
     if kind == "portable":
         raise UsageError("PortableRunner needs --job_endpoint HOST:PORT, the address of a job server")
     java = given.get("job_server_java_launcher", "java")
-    uploads_jar = given.get(f"{kind}_submit_uber_jar")
-    if kind in ("flink", "spark") and not uploads_jar and shutil.which(java) is None:
+    if starts_job_server(kind, given) and shutil.which(java) is None:
         raise UsageError(
-            f"Beam's job server needs {java}: install it, or give a running one's --job_endpoint"
+            f"Beam's job server needs {java}, which is not on the PATH; install Java 17, or give a running "
+            "server's --job_endpoint"
         )
+
+
+def starts_job_server(kind: str, given: Given) -> bool:
+    """Whether Beam runs its job server's jar on this machine."""
+    return kind in ("flink", "spark") and not (
+        "job_endpoint" in given or given.get(f"{kind}_submit_uber_jar")
+    )

@@ -1,45 +1,57 @@
-"""Running a graph on Flink, on Dataflow or on another of Beam's runners."""
+"""Running a graph on Flink, Spark, Dataflow or another of Beam's runners."""
 
 import contextlib
 import shutil
+import sysconfig
 import tempfile
 import time
 import uuid
+import weakref
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 import apache_beam as beam
-import grpc  # type: ignore[import-untyped]
 from apache_beam.options.pipeline_options import GoogleCloudOptions
 from apache_beam.runners.runner import PipelineResult, PipelineState
 
 from maskmill.pipeline.console.progress import say
-from maskmill.pipeline.runners.beam_internals import PlainPipeline
 from maskmill.pipeline.runners.beam_options import (
     BeamOptions,
     Given,
     check_beam_options,
     given_options,
-    pipeline_options,
+    new_pipeline,
     runner_kind,
 )
-from maskmill.pipeline.runners.cluster_checks import checked_runner, is_embedded, worker_environment
-from maskmill.pipeline.runners.flink_jobs import cancel_flink_job
+from maskmill.pipeline.runners.cluster_checks import (
+    checked_runner,
+    is_embedded,
+    starts_job_server,
+    worker_environment,
+)
+from maskmill.pipeline.runners.flink import FlinkCluster
 from maskmill.pipeline.runners.job_failures import collected_errors, job_error
+from maskmill.pipeline.runners.job_server import job_server_for
 from maskmill.pipeline.runners.shipping import write_wheel
-from maskmill.schemas.errors import MaskmillError, UsageError
+from maskmill.pipeline.runners.spark import SparkCluster
+from maskmill.pipeline.runners.watching import Cluster, watched
+from maskmill.transforms.runtime.context import context_of
 
 # Beam's limit on calls to a job server also bounds the wait for the job, and is five minutes by default.
 _JOB_SERVER_TIMEOUT_SECONDS = 30 * 24 * 3600
-_CONNECT_TIMEOUT_SECONDS = 10
+_DATAFLOW_JOBS = "https://console.cloud.google.com/dataflow/jobs/"
 
-_FLINK_DEFAULTS = {
+# Keeps a Python worker, with its tokenizer and compiled code, from one stage to the next.
+_KEEP_WORKERS = "--environment_cache_millis=30000"
+_RUNNER_DEFAULTS = {
     # Each stage's output goes to disk, so a failure repeats only the work that was lost, not the whole job.
-    "execution_mode_for_batch": "BATCH_FORCED",
-    # Keeps a Python worker, with its tokenizer and compiled code, from one stage to the next.
-    "environment_cache_millis": 30_000,
+    "flink": [_KEEP_WORKERS, "--execution_mode_for_batch=BATCH_FORCED"],
+    # The token blocks are used twice, and Spark would tokenize again what doesn't fit its memory.
+    # With 0, an executor has a Python process for each core but one, instead of one for all.
+    "spark": [_KEEP_WORKERS, "--storage_level=MEMORY_AND_DISK", "--sdk_worker_parallelism=0"],
 }
+_CLUSTERS = weakref.WeakKeyDictionary[beam.Pipeline, Cluster]()
 
 
 @contextlib.contextmanager
@@ -55,12 +67,9 @@ def cluster_pipeline(beam_options: BeamOptions, *, locations: Sequence[str]) -> 
     runner = checked_runner(beam_options, locations)
 
     with tempfile.TemporaryDirectory(prefix="maskmill-") as folder:
-        options = pipeline_options(beam_options, _defaults(kind, given, Path(folder)))
-        try:
-            pipeline = PlainPipeline(runner, options)
-        except ValueError as error:
-            reasons = str(error).removeprefix("Pipeline has validations errors:")
-            raise UsageError(f"Beam refuses these options: {' '.join(reasons.split())}") from None
+        pipeline = new_pipeline(runner, beam_options, _defaults(kind, given, Path(folder)))
+        job_name = pipeline.options.view_as(GoogleCloudOptions).job_name
+        _CLUSTERS[pipeline] = _cluster_class(kind, given)(given, pipeline.options, job_name)
         try:
             yield pipeline
             if given.get("dry_run") and kind != "dataflow":  # only Dataflow has a dry run of its own
@@ -71,6 +80,20 @@ def cluster_pipeline(beam_options: BeamOptions, *, locations: Sequence[str]) -> 
             shutil.rmtree(pipeline.local_tempdir, ignore_errors=True)
 
 
+def _cluster_class(kind: str, given: Given) -> type[Cluster]:
+    if "output_executable_path" in given:  # the job is only saved
+        return Cluster
+    if kind == "flink" and not is_embedded(given.get("flink_master", "[auto]")):
+        return FlinkCluster
+    return SparkCluster if kind == "spark" and starts_job_server(kind, given) else Cluster
+
+
+def prepare_cluster(pipeline: beam.Pipeline) -> None:
+    """Contacts the cluster. Call it before adding the graph, which depends on the cluster's slots."""
+    if slots := _CLUSTERS[pipeline].prepare():
+        context_of(pipeline).prepare(slots)
+
+
 def _defaults(kind: str, given: Given, folder: Path) -> list[str]:
     """Arguments that a build needs. They go before the user's, which therefore win."""
     defaults = [f"--job_name=maskmill-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"]
@@ -78,11 +101,18 @@ def _defaults(kind: str, given: Given, folder: Path) -> list[str]:
         defaults.append("--no_save_main_session")
     if kind != "dataflow":
         defaults.append(f"--job_server_timeout={_JOB_SERVER_TIMEOUT_SECONDS}")
-    if kind == "flink":
-        defaults += [f"--{name}={value}" for name, value in _FLINK_DEFAULTS.items()]
+    defaults += _RUNNER_DEFAULTS.get(kind, [])
     if find_spec("pip") is None:  # Beam would run `pip freeze`, only to log it
         defaults.append("--experiments=disable_logging_submission_environment")
-    if worker_environment(kind, given) != "LOOPBACK":
+    named = [
+        given.get("environment_config"),
+        *(o for o in given.get("environment_options", ()) if "_command=" in o),
+    ]
+    if worker_environment(kind, given) == "PROCESS" and not any(named):
+        defaults.append(
+            f"--environment_options=process_command={sysconfig.get_path('scripts')}/maskmill-worker"
+        )
+    elif worker_environment(kind, given) != "LOOPBACK":
         # Pins would make an image that was prepared for maskmill download other versions.
         defaults.append(f"--extra_package={write_wheel(folder, pin=not _has_own_workers(kind, given))}")
     return defaults
@@ -99,53 +129,34 @@ def _has_own_workers(kind: str, given: Given) -> bool:
 
 
 def _run(pipeline: beam.Pipeline, kind: str, given: Given) -> None:
-    if kind != "dataflow" and not is_embedded(given.get("job_endpoint", "embed")):
-        _wait_for_job_server(given["job_endpoint"])
-    result = None
-    with collected_errors() as logged:
+    cluster = _CLUSTERS[pipeline]
+    with collected_errors() as logged, job_server_for(pipeline, kind, given), watched(cluster):
         try:
-            result = pipeline.run()
+            result = cluster.result = pipeline.run()
             if getattr(result, "has_job", False):
-                say(f"Submitted Dataflow job {result.job_id()}; Ctrl-C cancels it.")
+                place = f"{given.get('region', '')}/{result.job_id()}?project={given.get('project')}"
+                say(
+                    f"Submitted Dataflow job {result.job_id()}; Ctrl-C cancels it. See {_DATAFLOW_JOBS}{place}"
+                )
             state = result.wait_until_finish()
             if state not in (None, "DONE"):  # a dry run has no state
                 raise RuntimeError(f"it ended in state {state}")
         except Exception as failure:
-            raise job_error(failure, logged, has_ended=result is None or _has_ended(result)) from failure
+            raise job_error(failure, logged, has_ended=_has_ended(cluster.result)) from failure
         except BaseException:
-            _cancel(result, kind, given, pipeline.options.view_as(GoogleCloudOptions).job_name)
+            _cancel(cluster)
             raise
 
 
-def _wait_for_job_server(endpoint: str) -> None:
-    """Beam would wait for the connection as long as for the job."""
-    with grpc.insecure_channel(endpoint) as channel:
-        try:
-            grpc.channel_ready_future(channel).result(timeout=_CONNECT_TIMEOUT_SECONDS)
-        except grpc.FutureTimeoutError:
-            raise MaskmillError(
-                f"no job server answers at {endpoint}: start it, or correct --job_endpoint"
-            ) from None
-
-
-def _has_ended(result: PipelineResult) -> bool:
+def _has_ended(result: PipelineResult | None) -> bool:
     try:
-        return bool(PipelineState.is_terminal(result.state))
+        return result is None or bool(PipelineState.is_terminal(result.state))
     except Exception:
         return False
 
 
-def _cancel(result: PipelineResult | None, kind: str, given: Given, job_name: str) -> None:
-    is_cancelled = False
+def _cancel(cluster: Cluster) -> None:
     with contextlib.suppress(Exception):
-        if result is not None:
-            result.cancel()
-        is_cancelled = True
-    if kind == "flink" and (master := given.get("flink_master")) and not is_embedded(master):
-        is_cancelled = False
-        with contextlib.suppress(Exception):
-            is_cancelled = cancel_flink_job(master, job_name)
-    elif "job_endpoint" in given:  # the cluster behind that server may go on
-        is_cancelled = False
-    if not is_cancelled:
-        say(f"The job {job_name} may still be running: cancel it on the cluster before you build again.")
+        if cluster.cancel():
+            return
+    say(f"The job {cluster.job_name} may still be running: cancel it on the cluster before you build again.")

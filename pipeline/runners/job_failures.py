@@ -6,14 +6,21 @@ import re
 import tempfile
 from collections.abc import Iterator
 
+from maskmill.pipeline.runners.watching import NO_WORKER
 from maskmill.schemas import errors
 from maskmill.schemas.errors import MaskmillError
+from maskmill.transforms.runtime.versions import installed_versions
 
 _OUR_ERROR = re.compile(r"\bmaskmill\.schemas\.errors\.(DataError|UsageError|MaskmillError): (.+)")
 _ANY_ERROR = re.compile(r"^(?:Caused by: )?(?:[\w$]+\.)*([A-Z]\w*(?:Error|Exception)\b(?::.*)?)$", re.M)
 _STEP = re.compile(r" \[while running '.*")
 _GRPC_DETAILS = re.compile(r'^\s*details = "(.+)', re.M)
 _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '[\w.]+'")
+_OTHER_MASKMILL = re.compile(
+    r"No module named 'maskmill\.\w|(?:get|has no) attribute .*'maskmill\.|'maskmill\.\S+ has no attr"
+)
+_NO_COMMAND = re.compile(r'Cannot run program "([^"]+)"')
+_NO_CONNECTION = re.compile(r"Process died with exit code|ExternalEnvironmentFactory")
 _WORKER_GONE = re.compile(
     r"CANCELLED: (call already|client) cancelled|Multiplexer hanging up|SDK harness .*disconn"
 )
@@ -24,6 +31,7 @@ _FALSE_ALARM = re.compile(
     r"""The\ \.whl\ package\ ".*maskmill-[^/]*-none-any\.whl"  # it is pure Python, so it suits any worker
     | If\ direct_num_workers\ is\ not  # our threads do run at once
     | Unparseable\ argument:  # all were checked; this one is known only to the job server
+    | \s*WARNING:\ Apache\ Beam\ is\ downloading  # we say so in one line
     | Really\ (starting|destroying)\ service | Waiting\ for\ grpc\ channel  # Beam starts a job server""",
     re.VERBOSE,
 )
@@ -83,6 +91,20 @@ def job_error(failure: Exception, logged: list[str], *, has_ended: bool = True) 
 
 def _cause(failure: Exception) -> str:
     text = _STEP.sub("", re.sub(r"^Pipeline \S+ failed in state FAILED: ", "", str(failure).strip()))
+    if _OTHER_MASKMILL.search(text):
+        return (
+            "a worker has another maskmill, which can't load the job or tell its version, and the job was "
+            f"submitted with {installed_versions()}; install that where the workers run"
+        )
+    if command := _NO_COMMAND.search(text):
+        return (
+            f"the workers' machines can't run {command[1]}; install maskmill there, and name its maskmill-worker "
+            "with --environment_options process_command=PATH"
+        )
+    if _NO_CONNECTION.search(text):
+        return NO_WORKER
+    if "NoResourceAvailableException" in text:
+        return "Flink has too few slots for it; lower --parallelism, or add TaskManagers"
     if missing := _NO_MODULE.search(text):
         return f"{missing[0]} on a worker; install maskmill and its dependencies where the workers run"
     if _TOO_LARGE.search(text):

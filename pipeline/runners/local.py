@@ -18,8 +18,8 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions
 
 from maskmill.pipeline.console.progress import progress_bar, say
-from maskmill.pipeline.runners.beam_internals import LocalRunner, PlainPipeline
-from maskmill.pipeline.runners.beam_options import BeamOptions, pipeline_options
+from maskmill.pipeline.runners.beam_internals import LocalRunner
+from maskmill.pipeline.runners.beam_options import BeamOptions, new_pipeline
 from maskmill.pipeline.runners.job_failures import collected_errors, job_error
 from maskmill.pipeline.runners.launcher import Launcher
 from maskmill.pipeline.runners.workers import Workers
@@ -34,7 +34,7 @@ _COMPILING = "Compiling maskmill's inner loops. This takes a few seconds, once a
 @contextlib.contextmanager
 def local_pipeline(beam_options: BeamOptions) -> Iterator[beam.Pipeline]:
     """Yields a pipeline; on exit, runs it unless it is empty. By then its context needs a `Monitor` and `Workers`."""
-    pipeline = PlainPipeline(LocalRunner(), pipeline_options(beam_options, ["--no_save_main_session"]))
+    pipeline = new_pipeline(LocalRunner(), beam_options, ["--no_save_main_session"])
     try:
         yield pipeline
         context = context_of(pipeline)

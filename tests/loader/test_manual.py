@@ -48,7 +48,9 @@ def run_snippet(page, text):
 
 def test_the_readme_adapts_an_encoder_to_a_table():
     model = Path("distilbert/distilbert-base-uncased")  # a folder wins over the hub's model of that name
-    tiny_model("distilbert", max_position_embeddings=512, pad_token_id=0, bos_token_id=2, eos_token_id=3).save_pretrained(model)
+    tiny_model(
+        "distilbert", max_position_embeddings=512, pad_token_id=0, bos_token_id=2, eos_token_id=3
+    ).save_pretrained(model)
     transformers.BertTokenizer(vocab=toy_definition("wordpiece")["model"]["vocab"]).save_pretrained(model)
     rows = (f"{text[:8].strip()},{' '.join(text.split())}\n" for text in toy_documents(100))
     Path("tickets.csv").write_text("title,body\n" + "".join(rows))

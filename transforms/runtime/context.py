@@ -14,6 +14,7 @@ from apache_beam.options.pipeline_options import DirectOptions
 
 from maskmill.schemas.config import Config
 from maskmill.transforms.runtime.monitor import Monitor
+from maskmill.transforms.runtime.versions import VersionGuard
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, load_tokenizer
 
 _Value = TypeVar("_Value")
@@ -76,8 +77,10 @@ def context_of(pipeline: Any) -> Context:
     if pipeline not in _CONTEXTS:
         kinds = {kind.__name__ for kind in type(pipeline.runner).__mro__}
         workers = pipeline.options.view_as(DirectOptions).direct_num_workers or os.cpu_count() or 1
+        is_local = bool(kinds & {"FnApiRunner", *_DIRECT_RUNNERS})
         _CONTEXTS[pipeline] = Context(
-            local_folder=pipeline.local_tempdir if kinds & {"FnApiRunner", *_DIRECT_RUNNERS} else None,
+            local_folder=pipeline.local_tempdir if is_local else None,
+            monitor=Monitor(guard=None if is_local else VersionGuard()),
             local_workers=workers,
         )
         if kinds & _DIRECT_RUNNERS:

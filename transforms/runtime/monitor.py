@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from maskmill.schemas.errors import MaskmillError
+from maskmill.transforms.runtime.versions import VersionGuard
 
 
 class Stopped(Exception):
@@ -25,6 +26,8 @@ class Stopped(Exception):
 @dataclasses.dataclass(frozen=True)
 class Monitor:
     events_file: str | None = None  # None where nobody watches: on a cluster, or in a user's pipeline
+    #: On a cluster. Every step takes its monitor along, so each of its workers is checked.
+    guard: VersionGuard | None = None
 
     @classmethod
     def in_folder(cls, folder: str) -> "Monitor":

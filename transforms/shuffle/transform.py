@@ -23,6 +23,7 @@ from maskmill.transforms.runtime.options import after_step
 from maskmill.transforms.shuffle.layout import ShardPlan, stored_tokens
 from maskmill.transforms.shuffle.runs import NarrowedRuns, Runs, Spill, TemporaryRuns, sum_spills, write_run
 from maskmill.transforms.shuffle.shuffled_shard import ShardInfo, ShuffledShard
+from maskmill.transforms.shuffle.slots import Slots
 from maskmill.transforms.shuffle.sources import PlannedDataset, plan_datasets
 from maskmill.transforms.tokenize.blocks import (
     bytes_before,
@@ -36,7 +37,7 @@ from maskmill.transforms.tokenize.tokenizer.loading import Vocabulary
 from maskmill.transforms.tokenize.transform import TokenBlock
 
 # Beyond this many shards, neighbours share a key of the shuffle, so that elements stay some kB large.
-_GROUPS_WANTED = 2048
+_GROUPS_WANTED, _GROUPS_FOR_A_SLOT = 2048, 4
 _MOST_SHARDS_IN_A_GROUP = 8  # Flink holds a key's values in memory
 _ELEMENT_BYTES = 2**20  # and refuses an element that is larger than its sort buffer
 
@@ -50,6 +51,7 @@ beam.coders.registry.register_coder(ShuffledShard, LazyCoder)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Layout:
     groups: list[list[ShardPlan]]  # each of neighbouring shards, in order of key
+    keys: list[int]  # of the groups in the GroupByKey
     datasets: dict[int, PlannedDataset]  # by source
     tally: Tally
     config: Config
@@ -76,12 +78,14 @@ class Shuffle(ConfiguredTransform):
         layouts = (
             spills
             | "Census" >> beam.CombineGlobally(sum_spills)
-            | "Lay out" >> beam.Map(_lay_out, config, local_groups, context.monitor)
+            | "Lay out" >> beam.Map(_lay_out, config, local_groups, context.prepared(Slots), context.monitor)
         )
         layout = beam.pvalue.AsSingleton(layouts)
         keyed = layouts | "Groups" >> beam.FlatMap(_empty_groups).with_output_types(tuple[int, bytes])
         if not context.local_folder:
-            cut = blocks | "Cut" >> beam.FlatMap(_cut, layout).with_output_types(tuple[int, bytes])
+            cut = blocks | "Cut" >> beam.FlatMap(_cut, layout, context.monitor.guard).with_output_types(
+                tuple[int, bytes]
+            )
             keyed = (keyed, cut) | "All" >> beam.Flatten()
         vocabulary, folder = (
             context.tokenizer_for(config).vocabulary,
@@ -114,7 +118,9 @@ class _SpillFn(beam.DoFn):  # type: ignore[misc]
         yield spill
 
 
-def _lay_out(corpus: Spill, config: Config, local_groups: int, monitor: Monitor) -> _Layout:
+def _lay_out(
+    corpus: Spill, config: Config, local_groups: int, slots: Slots | None, monitor: Monitor
+) -> _Layout:
     with monitor.reporting_errors():
         census = sum_censuses([corpus.census])  # a copy, as Beam's elements must not be changed
         census.tally.warn_of_corpus(review(census.tally, config) if census.tally.counts["in.files"] else [])
@@ -122,16 +128,11 @@ def _lay_out(corpus: Spill, config: Config, local_groups: int, monitor: Monitor)
     plans = [plan for dataset in datasets for plan in dataset.shards]
     sizes = [stored_tokens(plan.tokens, config, plan.split) for plan in plans]
     monitor.start("Writing", sum(sizes), " tokens")
-    count = min(len(plans), local_groups or max(_GROUPS_WANTED, -(-len(plans) // _MOST_SHARDS_IN_A_GROUP)))
-    costs = bounds_of(np.add(sizes, _TOKENS_FOR_A_SHARD))
-    starts = np.flatnonzero(differs_from_previous([costs[:-1] * count // costs[-1]])).tolist()
-    # The larger groups come first, so that dealing them in turn is even.
-    spans = sorted(
-        itertools.pairwise([*starts, len(plans)]), key=lambda span: costs[span[0]] - costs[span[1]]
-    )
+    spans, keys = group_shards(sizes, local_groups, slots)
     ranges = sum(len(plan.ranges()) for plan in plans)
     return _Layout(
         groups=[plans[start:stop] for start, stop in spans],
+        keys=keys,
         datasets={dataset.shards[0].source: dataset._replace(shards=[]) for dataset in datasets},
         tally=tally,
         config=census.config or config,
@@ -140,20 +141,39 @@ def _lay_out(corpus: Spill, config: Config, local_groups: int, monitor: Monitor)
     )
 
 
+def group_shards(
+    sizes: list[int], local_groups: int, slots: Slots | None
+) -> tuple[list[tuple[int, int]], list[int]]:
+    """The range of shards in each group, and each group's key."""
+    fewest = max(_GROUPS_WANTED, -(-len(sizes) // _MOST_SHARDS_IN_A_GROUP))
+    count = local_groups or max(fewest, _GROUPS_FOR_A_SLOT * slots.count if slots else 0)
+    costs = bounds_of(np.add(sizes, _TOKENS_FOR_A_SHARD))
+    starts = np.flatnonzero(differs_from_previous([costs[:-1] * count // costs[-1]])).tolist()
+    # The larger groups come first, so that dealing them in turn is even.
+    spans = sorted(
+        itertools.pairwise([*starts, len(sizes)]), key=lambda span: costs[span[0]] - costs[span[1]]
+    )
+    loads = [int(costs[stop] - costs[start]) for start, stop in spans]
+    return spans, slots.keys_for(loads) if slots else list(range(len(spans)))
+
+
 def _empty_groups(layout: _Layout) -> list[tuple[int, bytes]]:
-    """Makes each group come out of the GroupByKey, even if no block is sent to it."""
-    return [(number, b"") for number in range(len(layout.groups))]
+    """Makes each group come out of the GroupByKey, even if no block is sent to it.
+
+    There is an element for each shard, so that a cluster's count of them is the total for its progress.
+    """
+    return [(key, b"") for key, group in zip(layout.keys, layout.groups, strict=True) for _ in group]
 
 
-def _cut(token_block: TokenBlock, layout: _Layout) -> Iterator[tuple[int, bytes]]:
+def _cut(token_block: TokenBlock, layout: _Layout, _guard: object) -> Iterator[tuple[int, bytes]]:
     block = token_block._block
     # The pools of pairs can make neighbouring groups overlap.
     edges = ((group[0].ranges()[0][0], group[-1].ranges()[-1][1]) for group in layout.groups)
     element_of = bytes_before(block) // _ELEMENT_BYTES
-    for group, (first, end) in enumerate(key_bounds(block, edges)):
+    for key, (first, end) in zip(layout.keys, key_bounds(block, edges), strict=True):
         cuts = first + np.flatnonzero(differs_from_previous([element_of[first:end]]))
         for start, stop in itertools.pairwise([*cuts.tolist(), end]):
-            yield group, bytes(encode_block(block.slice(start, stop - start)))
+            yield key, bytes(encode_block(block.slice(start, stop - start)))
 
 
 def _shards(
@@ -162,7 +182,7 @@ def _shards(
     vocabulary: Vocabulary,
     folder: str | None,
 ) -> Iterator[ShuffledShard]:
-    number, blocks = group
+    number, blocks = layout.keys.index(group[0]), group[1]
     source = Runs(layout.runs) if folder else TemporaryRuns(decode_block(block) for block in blocks if block)
     ranges = sorted({keys for plan in layout.groups[number] for keys in plan.ranges()})
     runs = NarrowedRuns(source, ranges, layout.ranges_at_once, folder)

@@ -5,10 +5,13 @@ import javassist.expr.ExprEditor;
 import javassist.expr.MethodCall;
 
 /**
- * Beam's Java servers take no credentials and listen on every interface, whatever host they are given.
- * This writes a copy of the class that opens them, changed to listen on loopback, into the folder args[0].
+ * Writes changed copies of two of Beam's classes into the folder args[0].
+ *
+ * Beam's Java servers take no credentials and listen on every interface, whatever host they are given. The copy of
+ * the class that opens them listens on loopback. The copy of the job server, args[1], doesn't set up Google Cloud
+ * Storage, whose hundred jars would be uploaded with every job: only Python touches storage.
  */
-public class BindToLoopback extends ExprEditor {
+public class PatchBeam extends ExprEditor {
   private int changedCalls = 0;
 
   @Override
@@ -23,11 +26,17 @@ public class BindToLoopback extends ExprEditor {
   public static void main(String[] args) throws Exception {
     CtClass factory =
         ClassPool.getDefault().get("org.apache.beam.sdk.fn.server.ServerFactory$InetSocketAddressServerFactory");
-    BindToLoopback editor = new BindToLoopback();
+    PatchBeam editor = new PatchBeam();
     factory.instrument(editor);
     if (editor.changedCalls == 0) {
       throw new IllegalStateException("this version of Beam opens its servers in another way");
     }
     factory.writeFile(args[0]);
+
+    CtClass server = ClassPool.getDefault().get(args[1]);
+    String options = "org.apache.beam.sdk.options.PipelineOptionsFactory.create()";
+    String setUp = "org.apache.beam.sdk.io.FileSystems.setDefaultPipelineOptions(" + options + ");";
+    server.getDeclaredMethod("main").setBody("{" + setUp + "fromParams($1).run();}");
+    server.writeFile(args[0]);
   }
 }

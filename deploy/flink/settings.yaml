@@ -1,0 +1,12 @@
+
+# For maskmill. Append this to Flink's conf/config.yaml.
+
+# With Beam's jars in lib/, this keeps Python running from one stage to the next.
+classloader.resolve-order: parent-first
+# Without a strategy, one lost TaskManager fails the job.
+restart-strategy.type: exponential-delay
+restart-strategy.exponential-delay.attempts-before-reset-backoff: 4
+# Beam joins the values of a key into one record, which may not fit a sort buffer.
+taskmanager.runtime.large-record-handler: true
+# The tokenizer travels inside the job.
+pekko.framesize: 64m

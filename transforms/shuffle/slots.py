@@ -1,0 +1,55 @@
+"""Chooses the shuffle's keys so that Flink, which hashes each key to a slot, gives all slots equal work."""
+
+import dataclasses
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+
+_INT = 2**32 - 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Slots:
+    count: int  # the job's parallelism
+
+    def deal(self, costs: Sequence[int]) -> list[int]:
+        """A slot for each cost. The largest go first, each to the slot that has the least so far."""
+        loads, slots = [(0, slot) for slot in range(self.count)], [0] * len(costs)
+        for number in sorted(range(len(costs)), key=lambda number: -costs[number]):
+            load, slots[number] = loads[0]
+            heapq.heapreplace(loads, (load + costs[number], slots[number]))
+        return slots
+
+    def keys_for(self, costs: Sequence[int]) -> list[int]:
+        """Distinct keys that hash to those slots. A runner that hashes otherwise spreads them by chance."""
+        unused, candidates, keys = defaultdict[int, list[int]](list), itertools.count(), []
+        for slot in self.deal(costs):
+            while not unused[slot]:
+                key = next(candidates)
+                unused[flink_hash(key) % self.count].append(key)
+            keys.append(unused[slot].pop())
+        return keys
+
+    def busiest(self, costs: Sequence[int]) -> float:
+        """The busiest slot's work, over the mean."""
+        loads = [0] * self.count
+        for slot, cost in zip(self.deal(costs), costs, strict=True):
+            loads[slot] += cost
+        return max(loads) * self.count / sum(loads)
+
+
+def flink_hash(key: int) -> int:
+    """As Flink 1.x's batch API: MurmurHash3 of Java's hash of the key's bytes, which Beam encodes as a varint."""
+    code = 1
+    while key >= 128:
+        code, key = 31 * code + key % 128 - 128, key // 128  # Java's bytes are signed
+    code = _rotated((31 * code + key) * 0xCC9E2D51, 15)
+    code = (_rotated(code * 0x1B873593, 13) * 5 + 0xE6546B64) & _INT ^ 4
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+        code = (code ^ code >> shift) * factor & _INT
+    return min(code, 2**32 - code) % 2**31  # the size of the signed number
+
+
+def _rotated(code: int, bits: int) -> int:
+    return (code << bits) & _INT | (code & _INT) >> (32 - bits)
