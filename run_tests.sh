@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Without arguments: ruff, mypy and the tests with `tokenizers` 0.x and 1.x, all but those that need Flink.
-# Arguments go to pytest. `-m flink` starts a Flink cluster, and needs Java and Maven (docs/flink.md).
+# Without arguments: ruff, mypy and the tests with `tokenizers` 0.x and 1.x, all but those that need a cluster.
+# Arguments go to pytest. `-m flink` and `-m spark` start real clusters, and need JDK 17 and Maven.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/scripts/environment.sh"
 cd "$root"
@@ -10,7 +10,7 @@ full=$root/.venv-full   # torch and transformers, which holds tokenizers to 0.23
 
 prepare "$light" -e '.[test]' 'tokenizers>=1'
 compile_sources "$light"
-if [[ $* == *"-m flink"* ]]; then
+if [[ $* =~ -m\ ?(flink|spark) ]]; then
     exec "$light/bin/python" -P -m pytest "$@"
 fi
 prepare "$full" -e '.[dev,gcp,torch]' 'tokenizers<0.24'
@@ -25,5 +25,5 @@ if (($# == 0)); then
 fi
 
 # Status 5 means that the arguments chose no test that this environment can run.
-"$light/bin/python" -P -m pytest -n auto -m 'not flink' "$@" || (($? == 5 && $#))
-"$full/bin/python" -P -m pytest -n auto -m 'not flink and not once' "$@" || (($? == 5 && $#))
+"$light/bin/python" -P -m pytest -n auto -m 'not (flink or spark)' "$@" || (($? == 5 && $#))
+"$full/bin/python" -P -m pytest -n auto -m 'not (flink or spark or once)' "$@" || (($? == 5 && $#))

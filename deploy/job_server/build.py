@@ -25,7 +25,7 @@ MAIN_CLASSES = {
 
 def job_server_jar(runner: str) -> Path:
     pom, patch = HERE / "pom.xml", HERE / "PatchBeam.java"
-    recipe = hashlib.sha256(pom.read_bytes() + patch.read_bytes()).hexdigest()[:12]
+    recipe = hashlib.sha256(b"".join(map(Path.read_bytes, (pom, patch, Path(__file__))))).hexdigest()[:12]
     jar = CACHE / f"{runner}-job-server-{recipe}" / "job-server.jar"
     for program in ["java"] if jar.exists() else ["java", "jar", "mvn"]:
         if shutil.which(program) is None:
@@ -38,8 +38,10 @@ def job_server_jar(runner: str) -> Path:
             copy = ["dependency:copy-dependencies", "-DincludeScope=runtime", f"-DoutputDirectory={new}/beam"]
             run("mvn", "--batch-mode", "--quiet", "--file", pom, "--activate-profiles", runner, *copy)
             run("java", "-cp", f"{new}/beam/*", patch, classes, MAIN_CLASSES[runner])
-            # Its name puts it first on a class path.
-            run("jar", "--create", "--file", new / "beam/0-patched.jar", "-C", classes, ".")
+            # Into the jars themselves, as a cluster may order its class path in any way.
+            for pattern, package in (("sdks-java-core", "sdk"), (f"runners-{runner}", "runners")):
+                library = next(new.glob(f"beam/beam-{pattern}-*"))
+                run("jar", "--update", "--file", library, "-C", classes, f"org/apache/beam/{package}")
             (new / runner).mkdir()
             for library in (new / "beam").glob(f"{runner}-*"):  # a cluster has its own
                 library.rename(new / runner / library.name)

@@ -15,7 +15,7 @@ from maskmill.schemas.errors import UsageError
 BeamOptions: TypeAlias = Sequence[str] | PipelineOptions
 Given = dict[str, Any]  # the options that the user set, by Beam's name for each
 
-# What Flink's job server adds to the options that Python defines. `bool` marks a flag without a value.
+# What the job servers add to the options that Python defines. `bool` marks a flag without a value.
 FLINK_JOB_SERVER_OPTIONS: dict[str, type] = {
     "allow_non_restored_state": bool,
     "attached_mode": bool,
@@ -63,7 +63,21 @@ FLINK_JOB_SERVER_OPTIONS: dict[str, type] = {
     "use_data_stream_for_batch": bool,
 }
 SPARK_JOB_SERVER_OPTIONS: dict[str, type] = {
+    "app_name": str,
+    "batch_interval_millis": int,
+    "bundle_size": int,
+    "cache_disabled": bool,
+    "checkpoint_dir": str,
+    "checkpoint_duration_millis": int,
+    "enable_spark_metric_sinks": bool,
+    "max_records_per_batch": int,
+    "min_read_time_millis": int,
+    "prefer_group_by_key_to_handle_huge_values": bool,
+    "read_time_percentage": str,
+    "spark_master": str,
     "storage_level": str,
+    "streaming_timeout_ms": int,
+    "uses_provided_spark_context": bool,
 }
 
 _LOCAL_RUNNERS = {"direct", "bundlebaseddirect", "switchingdirect", "fnapi"}
@@ -77,6 +91,7 @@ _RUNNER_OF_OPTION = {
 }
 _REFUSED = {
     "streaming": "a build is a batch job",
+    "spark_master": "Beam's Python SDK calls it --spark_master_url",
     "no_wait_until_finish": "a build waits for its job, to keep other builds out of the output folder",
 }
 

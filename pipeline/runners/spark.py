@@ -2,6 +2,7 @@
 
 import re
 import socket
+from typing import Any
 from urllib.parse import urlsplit
 
 from apache_beam.options.pipeline_options import JobServerOptions
@@ -43,16 +44,16 @@ class SparkCluster(Cluster):
     def status(self) -> Status:
         try:
             self._application = self._application or rest_call(f"{self._url}/api/v1/applications")[0]["id"]
-            jobs, executors = (
+            stages, executors = (
                 rest_call(f"{self._url}/api/v1/applications/{self._application}/{path}")
                 for path in ("stages", "executors")
             )
         except (OSError, LookupError, ValueError):  # the driver isn't up, or has no page on this address
             return super().status()
-        return status_of(jobs, executors) or super().status()
+        return status_of(stages, executors) or super().status()
 
 
-def status_of(stages: list[dict], executors: list[dict]) -> Status | None:  # type: ignore[type-arg]
+def status_of(stages: list[Any], executors: list[Any]) -> Status | None:
     """Spark's stages have no names of ours, and are made as the job goes, so they are only counted."""
     if not (active := [stage for stage in stages if stage["status"] == "ACTIVE"]):
         return None

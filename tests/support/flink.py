@@ -10,10 +10,11 @@ import urllib.request
 import psutil
 
 from support import ROOT
+from support.cluster_jobs import NO_HUB, hiding, processes_in_group
 
 
-def cluster_script(action, folder, environment=None):
-    command = [sys.executable, ROOT / "deploy/flink/cluster.py", action, "--folder", folder]
+def cluster_script(action, folder, environment=None, prefix=()):
+    command = [*prefix, sys.executable, ROOT / "deploy/flink/cluster.py", action, "--folder", folder]
     return subprocess.run(command, capture_output=True, text=True, env={**os.environ, **(environment or {})})
 
 
@@ -39,33 +40,28 @@ class Cluster:
 
     def processes(self):
         """All that the script started and that still run, the Python workers included."""
-        found = []
-        for process in psutil.process_iter():
-            with contextlib.suppress(OSError, psutil.Error):
-                if os.getpgid(process.pid) == self.state["group"] and process.status() != "zombie":
-                    found.append(process)
-        return found
+        return processes_in_group(self.state["group"])
+
+    def python_starts(self):
+        logs = (self.folder / "logs").glob("taskmanager-*.log")
+        return sum(log.read_text().count("Beam Fn Control client connected") for log in logs)
 
     @contextlib.contextmanager
     def workers_paused(self):
-        workers = psutil.Process(self.state["pids"]["worker-pool"]).children()
+        workers = [process for process in self.processes() if process.name() != "java"]
         with contextlib.ExitStack() as stack:
             for worker in workers:
+                stack.enter_context(contextlib.suppress(psutil.NoSuchProcess))
                 worker.suspend()
                 stack.callback(worker.resume)
             yield
 
 
 @contextlib.contextmanager
-def flink_cluster(folder, environment=None):
-    # The workers get no hub and an empty cache: the tokenizer must come with the job.
-    offline = {
-        "HF_HUB_OFFLINE": "1",
-        "HF_HOME": str(folder / "no-hub"),
-        "HF_HUB_CACHE": str(folder / "no-hub"),
-    }
+def flink_cluster(folder, environment, hidden):
+    """Two TaskManagers with two slots each, which can't see the folder `hidden`."""
     try:
-        started = cluster_script("start", folder, {**offline, **(environment or {})})
+        started = cluster_script("start", folder, NO_HUB | environment, hiding(hidden))
         assert started.returncode == 0, f"the Flink cluster did not start:\n{started.stderr}"
         yield Cluster(folder, started.stdout.split())
     finally:

@@ -1,9 +1,13 @@
+import os
 import socket
 import tempfile
 
 import pytest
 
+from maskmill.schemas import storage
+from support.cluster_jobs import QUICK_JAVA, corpus_files, start_build, summary_of, write_corpus
 from support.google_cloud import google_cloud
+from support.s3 import create_bucket
 
 
 @pytest.fixture
@@ -40,3 +44,36 @@ def temporary_folder(tmp_path, monkeypatch):
     folder.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     return folder
+
+
+class Submitter:
+    """The machine that starts builds on a cluster. Its folder has the tokenizer, and the text is in a bucket."""
+
+    def __init__(self, folder, endpoint):
+        self.folder, self.bucket = folder, create_bucket(endpoint, folder.name)
+        self.text, self.tokenizer = write_corpus(
+            folder, corpus_files(count=8, documents=600)
+        )  # 7 MB: several tasks
+        for file in self.text.iterdir():
+            storage.write_bytes(f"{self.bucket}/text/{file.name}", file.read_bytes())
+
+    def recipe(self, objective):
+        common = ["--tokenizer", self.tokenizer, "--max-seq-length=128", "--dupe-factor=3", "--num-shards=24"]
+        return [*common, "--validation-fraction=0.05", f"--objective={objective}"]
+
+    def start(self, *arguments, **settings):
+        own = {"HOME": str(self.folder), "TMPDIR": str(self.folder), "SPARK_LOCAL_IP": "127.0.0.1"}
+        own["JAVA_TOOL_OPTIONS"] = f"{QUICK_JAVA} -Djava.io.tmpdir={self.folder}"
+        return start_build(*arguments, cwd=self.folder, env=os.environ | own, **settings)
+
+    def built_locally(self, objective):
+        if not (output := self.folder / objective).exists():
+            summary_of(self.start(self.text, *self.recipe(objective), "--output", output, "--workers=1"))
+        return output
+
+
+@pytest.fixture(scope="module")
+def submitter(tmp_path_factory, s3_endpoint):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", s3_endpoint)
+        yield Submitter(tmp_path_factory.mktemp("submitter"), s3_endpoint)

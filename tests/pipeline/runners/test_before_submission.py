@@ -2,12 +2,13 @@
 
 import socket
 import sys
+from pathlib import Path
 
 import apache_beam as beam
 import pytest
 
-from maskmill.pipeline.runners import clusters
-from maskmill.pipeline.runners.clusters import cluster_pipeline
+from maskmill.pipeline.runners import job_server
+from maskmill.pipeline.runners.clusters import cluster_pipeline, prepare_cluster
 from maskmill.schemas import MaskmillError, UsageError
 
 pytestmark = pytest.mark.usefixtures("only_loopback", "temporary_folder")
@@ -72,6 +73,8 @@ def test_a_missing_gcp_extra_is_named(cloud, monkeypatch):
     [
         ("--runner PortableRunner", "needs --job_endpoint"),
         ("--runner Flink --job_server_java_launcher no-such-java", "needs no-such-java"),
+        ("--runner Spark --job_server_java_launcher no-such-java", "needs no-such-java"),
+        ("--runner Spark --spark_job_server_jar none.jar", "none.jar does not exist"),
         ("--runner no.such.Runner", "can't be loaded"),
         ("--runner collections.Counter", "not a Beam runner"),
         ("--runner Flink --job_endpoint localhost:9 --environment_type EXTERNAL", "external_service_address"),
@@ -92,8 +95,69 @@ def test_a_job_may_last_for_days_and_the_users_values_win():
     assert (options["job_server_timeout"], options["execution_mode_for_batch"]) == (5, "PIPELINED")
 
 
+def test_process_workers_are_ours_unless_a_command_is_named_and_only_other_commands_get_the_wheel():
+    ours = options_of("--runner Flink --environment_type PROCESS --environment_options process_variables=A=b")
+    assert (
+        f"process_command={Path(sys.executable).with_name('maskmill-worker')}" in ours["environment_options"]
+    )
+    assert not ours["extra_packages"]
+    theirs = options_of(
+        "--runner Flink --environment_type PROCESS --environment_options process_command=/boot"
+    )
+    assert (theirs["environment_options"], len(theirs["extra_packages"])) == (["process_command=/boot"], 1)
+
+
+def test_spark_spills_what_it_keeps_unless_told_otherwise():
+    assert options_of("--runner Spark")["storage_level"] == "MEMORY_AND_DISK"
+    assert options_of("--runner Spark --storage_level DISK_ONLY")["storage_level"] == "DISK_ONLY"
+
+
+@pytest.mark.parametrize(("kind", "listens"), [("flink", False), ("spark", False), ("flink", True)])
+def test_a_jar_that_cant_be_downloaded_is_named_with_the_remedy(kind, listens, tmp_path, monkeypatch):
+    monkeypatch.setattr(job_server, "_STALL_SECONDS", 0.5)
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+        if listens:  # and never answers
+            server.listen()
+        url = f"http://127.0.0.1:{server.getsockname()[1]}/server.jar"
+        arguments = [f"--runner={kind}", f"--{kind}_job_server_jar={url}", f"--jar_cache_dir={tmp_path}"]
+        with (
+            pytest.raises(MaskmillError, match=f"can't be downloaded from {url} .* --{kind}_job_server_jar$"),
+            cluster_pipeline(
+                [*arguments, f"--job_server_java_launcher={sys.executable}"], locations=[]
+            ) as pipeline,
+        ):
+            _ = pipeline | beam.Impulse()
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        (
+            "--runner=Flink --flink_master=",
+            "Flink's REST API can't be reached at http://127.0.0.1:.* start the JobManager",
+        ),
+        (
+            "--runner=Spark --spark_master_url=spark://",
+            "no Spark master answers at spark://127.0.0.1:.* start it",
+        ),
+    ],
+)
+def test_a_master_that_is_down_is_named_before_any_job_server_starts(option, message):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        arguments = (
+            f"{option}127.0.0.1:{closed.getsockname()[1]} --job_server_java_launcher={sys.executable}".split()
+        )
+        with (
+            pytest.raises(MaskmillError, match=message),
+            cluster_pipeline(arguments, locations=[]) as pipeline,
+        ):
+            prepare_cluster(pipeline)
+
+
 def test_a_job_server_that_is_down_is_named_and_not_waited_for(monkeypatch):
-    monkeypatch.setattr(clusters, "_CONNECT_TIMEOUT_SECONDS", 0.2)
+    monkeypatch.setattr(job_server, "_CONNECT_TIMEOUT_SECONDS", 0.2)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         endpoint = f"127.0.0.1:{closed.getsockname()[1]}"

@@ -1,60 +1,60 @@
-"""Builds on a real Flink cluster. They fail, and don't skip, if it won't start."""
+"""Builds on Flink's own distribution, with all data on S3. They fail, and don't skip, if it won't start."""
 
-import contextlib
-import functools
 import json
 import os
+import re
 import signal
+import sys
+from pathlib import Path
 
-import grpc
 import psutil
 import pytest
-from apache_beam.portability.api import beam_job_api_pb2, beam_job_api_pb2_grpc
 
 from maskmill.pipeline.runners.beam_options import FLINK_JOB_SERVER_OPTIONS, given_options
 from maskmill.schemas import read_manifest, storage
-from support.cluster_jobs import corpus_files, finish, start_build, summary_of, wait_for, write_corpus
+from support.cluster_jobs import (
+    assert_only_loopback,
+    assert_options_are_known,
+    assert_same_dataset,
+    finish,
+    hiding,
+    manual_arguments,
+    running_job_server,
+    summary_of,
+    wait_for,
+)
 from support.flink import cluster_script, flink_cluster
 
 pytestmark = pytest.mark.flink
 
-FILES = {"count": 8, "documents": 600}  # 7 MB, which makes several tasks
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, submitter):
+    with flink_cluster(tmp_path_factory.mktemp("a cluster"), {}, submitter.folder) as cluster:
+        yield cluster
+    wait_for(lambda: not cluster.processes())
 
 
 @pytest.fixture(scope="module")
-def corpus(tmp_path_factory):
-    return write_corpus(tmp_path_factory.mktemp("text"), corpus_files(**FILES))
+def options(cluster, submitter):
+    """With a job server that runs already."""
+    given = given_options(cluster.options)
+    master = f"--flink-master={given['flink_master']}"
+    with running_job_server(given["flink_job_server_jar"], master, folder=submitter.folder) as endpoint:
+        yield [*cluster.options, f"--job_endpoint={endpoint}"]
 
 
-@pytest.fixture(scope="module")
-def recipe(corpus):
-    common = ["--tokenizer", corpus[1], "--max-seq-length=128", "--dupe-factor=3", "--num-shards=24"]
-    return lambda objective: [*common, "--validation-fraction=0.05", f"--objective={objective}"]
+@pytest.fixture
+def start(submitter, options, request):
+    """Starts a build whose job and output are named after the test."""
 
+    def start(*arguments, text="text", objective="mlm", **settings):
+        places = [f"{submitter.bucket}/{text}", "--output", start.output, f"--job_name={start.name}"]
+        return submitter.start(*places, *submitter.recipe(objective), *options, *arguments, **settings)
 
-@pytest.fixture(scope="module")
-def built_locally(corpus, recipe, tmp_path_factory):
-    @functools.cache
-    def build(objective):
-        output = tmp_path_factory.mktemp("local")
-        summary_of(start_build(corpus[0], *recipe(objective), "--output", output, "--workers=1"))
-        return str(output)
-
-    return build
-
-
-def assert_same_dataset(folder, expected_folder):
-    """The same fingerprint and counts, and the same files byte for byte, with nothing left beside them."""
-
-    def files(location):
-        entries = storage.list_files(location)
-        contents = {entry.location[len(location) :]: storage.read_bytes(entry.location) for entry in entries}
-        return contents | {"/manifest.json": None}  # it names the inputs
-
-    manifest, expected = read_manifest(str(folder)), read_manifest(expected_folder)
-    assert manifest.fingerprint == expected.fingerprint
-    assert manifest.counts == expected.counts
-    assert files(str(folder)) == files(expected_folder)
+    start.name = request.node.name
+    start.output = f"{submitter.bucket}/{start.name}"
+    return start
 
 
 def subtasks(job, step):
@@ -67,130 +67,134 @@ def busy_task_managers(cluster, job_name, step):
     return sorted({task["taskmanager-id"] for task in running})
 
 
-class TestOnOneCluster:
+class TestTheManualsCommand:
     @pytest.fixture(scope="class")
     @staticmethod
-    def cluster(tmp_path_factory, s3_endpoint):
-        with flink_cluster(
-            tmp_path_factory.mktemp("a cluster"), {"AWS_ENDPOINT_URL": s3_endpoint}
-        ) as cluster:
-            yield cluster
-        wait_for(lambda: not cluster.processes())
-
-    @pytest.mark.parametrize("objective", ["mlm", "nsp"])
-    def test_a_build_equals_the_local_one(self, cluster, corpus, recipe, built_locally, tmp_path, objective):
-        arguments = [corpus[0], *recipe(objective), "--output", tmp_path / "the shards", *cluster.options]
-        status, _, messages = finish(start_build(*arguments, f"--job_name={objective}"))
-        assert (status, messages) == (0, "")
-        assert_same_dataset(tmp_path / "the shards", built_locally(objective))
-
-        job = cluster.job(objective)
-        assert len({task["taskmanager-id"] for task in subtasks(job, "")}) == 2
-        shuffled = sum(task["metrics"]["read-bytes"] for task in subtasks(job, "GroupReduce at Shuffle"))
-        assert shuffled > 2 * read_manifest(built_locally(objective)).counts["in"]["tokens"]
-
-    def test_sources_and_validation_input_equal_the_local_ones(self, cluster, corpus, tmp_path):
-        texts = corpus_files(**FILES)["part-0.txt"].decode().split("\n\n")
-        lines = [json.dumps({"text": text, "lang": "abc"[n % 3]}) + "\n" for n, text in enumerate(texts)]
-        for name, own in (("all", lines), ("held-out", lines[:30])):
-            (tmp_path / f"{name}.jsonl").write_text("".join(own))
-        arguments = [
-            tmp_path / "all.jsonl",
-            "--validation-input",
-            tmp_path / "held-out.jsonl",
-            "--sources-by=lang",
-        ]
-        for name, options in (("flink", cluster.options), ("local", [])):
-            summary_of(
-                start_build(*arguments, "--tokenizer", corpus[1], "--output", tmp_path / name, *options)
-            )
-        for value in "abc":
-            assert_same_dataset(tmp_path / "flink" / value, str(tmp_path / "local" / value))
-
-    def test_input_and_output_can_be_on_s3(self, cluster, recipe, built_locally, s3_bucket):
-        for name, text in corpus_files(**FILES).items():
-            storage.write_bytes(f"{s3_bucket}/text/{name}", text)
-        locations = [f"{s3_bucket}/text", "--output", f"{s3_bucket}/shards"]
-        summary_of(start_build(*locations, *recipe("mlm"), *cluster.options))
-        assert_same_dataset(f"{s3_bucket}/shards", built_locally("mlm"))
-
-    def test_a_bad_record_is_reported_in_the_line_of_a_local_build(self, cluster, recipe, tmp_path):
-        path = tmp_path / "café.jsonl"
-        path.write_text('{"text": "ba da."}\n' * 100_000 + '{"text": \n')
-        arguments = [path, *recipe("mlm"), "--output", tmp_path / "shards"]
-        status, _, messages = finish(start_build(*arguments, *cluster.options))
-        assert status == 1
-        assert "café.jsonl" in messages
-        assert messages.splitlines() == finish(start_build(*arguments))[2].splitlines()[-1:]
-        assert not (tmp_path / "shards/manifest.json").exists()
-
-    @pytest.fixture
-    def long_build(self, cluster, corpus, recipe, tmp_path, request):
-        """A build that is under way, with its job named after the test."""
-        name = request.node.name
-        arguments = [corpus[0], *recipe("nsp"), "--dupe-factor=100", "--output", tmp_path, *cluster.options]
-        with start_build(*arguments, f"--job_name={name}") as build:
-            try:
-                wait_for(lambda: busy_task_managers(cluster, name, "Tokenize"), process=build)
-                yield build, name
-            finally:
-                build.send_signal(signal.SIGINT)
-                build.wait(60)
-
-    def test_ctrl_c_cancels_the_job(self, cluster, long_build, tmp_path):
-        build, name = long_build
-        build.send_signal(signal.SIGINT)
+    def run(cluster, submitter):
+        given = given_options(cluster.options)
+        placeholders = {"s3://bucket": submitter.bucket, "jobmanager:8081": given["flink_master"]}
+        placeholders["job-server.jar"] = given["flink_job_server_jar"]
+        arguments = manual_arguments("docs/flink.md", "jobmanager:8081", placeholders)
+        starts = cluster.python_starts()
+        build = submitter.start(*arguments, *submitter.recipe("mlm"), "--job_name=manual")
+        wait_for(lambda: busy_task_managers(cluster, "manual", "Tokenize"), process=build, pause=0.3)
+        with cluster.workers_paused():
+            job_server = psutil.Process(build.pid).children()
+            # An idle cluster has 10 ports and the job server 3. The others are for the Python workers.
+            assert_only_loopback([*cluster.processes(), *job_server], more_ports_than=13)
         status, _, messages = finish(build)
-        assert status == 130
-        assert "may still be running" not in messages
-        wait_for(lambda: cluster.job(name)["state"] not in ("RUNNING", "CANCELLING"))
-        assert cluster.job(name)["state"] == "CANCELED"
-        assert not (tmp_path / "manifest.json").exists()
+        assert status == 0, messages
+        assert not any(process.is_running() for process in job_server)
+        return cluster.job("manual"), messages, cluster.python_starts() - starts
 
-    def test_only_loopback_is_used_while_a_job_runs(self, cluster, long_build):
-        sockets = []
-        for process in cluster.processes():
-            with contextlib.suppress(psutil.NoSuchProcess):
-                sockets += process.net_connections()
-        # An idle cluster has 13 ports. The others are those that Beam opens for its workers.
-        assert len({socket.laddr.port for socket in sockets if socket.status == "LISTEN"}) > 13
-        hosts = {address.ip for socket in sockets for address in (socket.laddr, socket.raddr) if address}
-        assert hosts <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    def test_it_gives_the_local_dataset_through_flinks_shuffle(self, run, submitter):
+        assert_same_dataset(f"{submitter.bucket}/shards", submitter.built_locally("mlm"))
+        assert len({task["taskmanager-id"] for task in subtasks(run[0], "")}) == 2
+        shuffled = sum(task["metrics"]["read-bytes"] for task in subtasks(run[0], "GroupReduce at Shuffle"))
+        assert shuffled > 2 * read_manifest(submitter.built_locally("mlm")).counts["in"]["tokens"]
 
-    def test_the_job_servers_options_are_known(self, cluster):
-        with grpc.insecure_channel(given_options(cluster.options)["job_endpoint"]) as channel:
-            request = beam_job_api_pb2.DescribePipelineOptionsRequest()
-            described = beam_job_api_pb2_grpc.JobServiceStub(channel).DescribePipelineOptions(request).options
-        kinds = beam_job_api_pb2.PipelineOptionType
-        types = {
-            option.name: {kinds.BOOLEAN: bool, kinds.INTEGER: int}.get(option.type, str)
-            for option in described
-        }
-        assert FLINK_JOB_SERVER_OPTIONS.items() <= types.items()
-        for name in (option.name for option in described if "Flink" in option.group):
-            assert name in given_options([f"--{name}" if types[name] is bool else f"--{name}=1"])
+    def test_the_workers_cant_see_the_submitters_folder(self, run, cluster, submitter):
+        if not hiding(submitter.folder):
+            pytest.skip("this system allows no mount namespace")
+        seen = Path(f"/proc/{cluster.state['pids']['taskmanager-0']}/root{submitter.folder}")
+        assert (list(seen.iterdir()), submitter.tokenizer.exists()) == ([], True)
 
-    def test_a_second_start_is_refused_and_the_options_can_be_had_again(self, cluster):
-        again = cluster_script("start", cluster.folder)
-        assert again.returncode == 1
-        assert "already running" in again.stderr
-        assert cluster_script("options", cluster.folder).stdout.split() == cluster.options
+    def test_all_four_slots_write_an_even_share(self, run):
+        writers = [task["metrics"] for task in subtasks(run[0], "Mask")]
+        assert sorted(metrics["write-records"] for metrics in writers) == [6, 6, 6, 7]
+        sizes = [metrics["read-bytes"] for metrics in writers]
+        assert max(sizes) < 1.3 * sum(sizes) / 4
+
+    def test_python_starts_once_for_each_slot(self, run):
+        assert run[2] == 4
+
+    def test_it_shows_the_address_and_then_stages_with_their_shares(self, run, cluster):
+        lines, url = run[1].splitlines(), cluster.state["rest_url"]
+        assert lines[0] == f"Submitting manual to Flink at {url}; Ctrl-C cancels it."
+        assert f"The job is at {url}/#/job/running/{run[0]['jid']}/overview" in lines
+        assert re.search(r"^\[0:\d\d\] (Tokenizing|Writing): \d+%$", run[1], re.M)
+        assert [line for line in lines[1:] if not line.startswith(("[", "The job"))] == []
 
 
-@pytest.mark.parametrize(("objective", "step"), [("mlm", "Tokenize"), ("nsp", "Write")])
-def test_a_build_survives_a_killed_task_manager(corpus, recipe, built_locally, tmp_path, objective, step):
-    output = tmp_path / "shards"
-    with flink_cluster(tmp_path / "cluster") as cluster:
-        arguments = [corpus[0], *recipe(objective), "--output", output, *cluster.options]
-        build = start_build(*arguments, "--job_name=survivor")
-        if step == "Write":  # some shards exist, and the shuffle's data is lost with the TaskManager
-            wait_for(lambda: any(output.glob("*.arrow")), process=build, pause=0.005)
-        else:
-            wait_for(lambda: busy_task_managers(cluster, "survivor", step), process=build)
-        with cluster.workers_paused():  # so that the job can't run away on a fast machine
-            busy = busy_task_managers(cluster, "survivor", step)
-            os.kill(cluster.state["pids"][busy[0] if busy else "taskmanager-0"], signal.SIGKILL)
-            assert not (output / "manifest.json").exists()
-        summary_of(build)
-        assert max(task["attempt"] for task in subtasks(cluster.job("survivor"), step)) > 0
-    assert_same_dataset(output, built_locally(objective))
+def test_sources_and_validation_input_equal_the_local_ones_with_too_few_slots(submitter, options):
+    texts = (submitter.text / "part-0.txt").read_text().split("\n\n")
+    lines = [json.dumps({"text": text, "lang": "abc"[n % 3]}) + "\n" for n, text in enumerate(texts)]
+    for name, own in (("all", lines), ("held-out", lines[:30])):
+        storage.write_bytes(f"{submitter.bucket}/{name}.jsonl", "".join(own).encode())
+    arguments = [f"{submitter.bucket}/all.jsonl", f"--validation-input={submitter.bucket}/held-out.jsonl"]
+    arguments += ["--sources-by=lang", "--tokenizer", submitter.tokenizer, "--output"]
+    summary_of(submitter.start(*arguments, "sources"))
+    crowded = [*options, "--parallelism=5", "--sdk_worker_parallelism=1"]
+    status, _, messages = finish(submitter.start(*arguments, f"{submitter.bucket}/sources", *crowded))
+    assert status == 0, messages
+    assert "warning: --parallelism is 5, but Flink has only 4 slots" in messages
+    assert re.search(r"warning: with 6 shards on 5 slots, .* --num-shards", messages)
+    for value in "abc":
+        assert_same_dataset(f"{submitter.bucket}/sources/{value}", submitter.folder / "sources" / value)
+
+
+def test_a_bad_record_is_reported_in_the_line_of_a_local_build(submitter, start):
+    path = f"{submitter.bucket}/café.jsonl"
+    storage.write_bytes(path, b'{"text": "ba da."}\n' * 1000 + b'{"text": \n')
+    status, _, messages = finish(start("--parallelism=1", text="café.jsonl"))
+    local = finish(submitter.start(path, *submitter.recipe("mlm"), "--output=bad"))[2]
+    assert (status, messages.splitlines()[-1]) == (1, local.splitlines()[-1])
+    assert "café.jsonl" in local
+    assert not storage.stat(f"{start.output}/manifest.json")
+
+
+def test_a_worker_with_another_tokenizers_stops_the_job_and_both_are_named(start, tmp_path):
+    (tmp_path / "tokenizers-9.1.dist-info").mkdir()
+    (tmp_path / "tokenizers-9.1.dist-info/METADATA").write_text("Name: tokenizers\nVersion: 9.1\n")
+    other = f"--environment_options=process_variables=PYTHONPATH={tmp_path}"
+    status, _, messages = finish(start("--parallelism=1", other))
+    assert status == 1
+    assert re.fullmatch(
+        r"maskmill: error: the worker on \S+ has maskmill .* tokenizers 9\.1, but the job was submitted with "
+        r"maskmill .* tokenizers 1\.[\d.]+; install the same .* on both",
+        messages.splitlines()[-1],
+    )
+
+
+def test_a_worker_that_never_connects_is_named_and_ctrl_c_cancels_the_job(cluster, start, tmp_path):
+    (tmp_path / "hangs").write_text("#!/bin/sh\nexec sleep 60\n")
+    (tmp_path / "hangs").chmod(0o755)
+    impatient = "from maskmill.pipeline.runners import watching; watching._WARNING_SECONDS = 2"
+    program = [sys.executable, "-c", f"{impatient}; from maskmill.pipeline.cli import run; run()"]
+    build = start(
+        "--parallelism=1", f"--environment_options=process_command={tmp_path}/hangs", program=program
+    )
+    assert any("warning: no Python worker has connected; check" in line for line in build.stderr)
+    build.send_signal(signal.SIGINT)
+    status, _, messages = finish(build)
+    assert (status, "may still be running" in messages) == (130, False)
+    wait_for(lambda: cluster.job(start.name)["state"] != "RUNNING")
+    assert cluster.job(start.name)["state"] in ("CANCELLING", "CANCELED")
+
+
+def test_the_job_servers_options_are_known(options):
+    assert_options_are_known(given_options(options)["job_endpoint"], FLINK_JOB_SERVER_OPTIONS, ["Flink"])
+
+
+def test_a_second_start_is_refused_and_the_options_can_be_had_again(cluster):
+    again = cluster_script("start", cluster.folder)
+    assert again.returncode == 1
+    assert "already running" in again.stderr
+    assert cluster_script("options", cluster.folder).stdout.split() == cluster.options
+
+
+def test_pairs_survive_a_task_manager_that_is_killed_while_it_writes(cluster, submitter, start):
+    """This comes last, as the TaskManager stays dead. The shuffle's data is lost with it, so all stages run again."""
+    build = start("--parallelism=4", "--sdk_worker_parallelism=1", objective="nsp")
+    wait_for(
+        lambda: any(".arrow" in e.location for e in storage.list_files(start.output)),
+        process=build,
+        pause=0.05,
+    )
+    with cluster.workers_paused():  # so that the job can't run away on a fast machine
+        os.kill(cluster.state["pids"][busy_task_managers(cluster, start.name, "Mask")[0]], signal.SIGKILL)
+        assert not storage.stat(f"{start.output}/manifest.json")
+    summary_of(build)
+    for step in ("Tokenize", "Mask"):
+        assert max(task["attempt"] for task in subtasks(cluster.job(start.name), step)) > 0
+    assert_same_dataset(start.output, submitter.built_locally("nsp"))

@@ -52,6 +52,19 @@ def test_our_error_keeps_its_kind_and_its_words(kind, wrapper, temporary_folder)
         (RuntimeError("word\n" * 1000), "word word "),
         (RuntimeError("java.io.IOException: Cannot write record. Record too large."), "memory.managed.size"),
         (TimeoutError(), "TimeoutError"),
+        (
+            from_flink("ModuleNotFoundError: No module named 'maskmill.transforms.runtime.versions'"),
+            "the job was submitted with maskmill 0.",
+        ),
+        (
+            RuntimeError('java.io.IOException: Cannot run program "/a b/w": error=2'),
+            "can't run /a b/w; install",
+        ),
+        (
+            RuntimeError("java.lang.IllegalStateException: Process died with exit code 1"),
+            "no Python worker has",
+        ),
+        (RuntimeError("jobmanager.scheduler.NoResourceAvailableException: Could not"), "too few slots"),
     ],
 )
 def test_any_other_failure_gives_its_cause_and_a_file_with_the_rest(failure, cause):
