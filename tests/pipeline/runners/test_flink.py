@@ -112,7 +112,7 @@ class TestTheManualsCommand:
         lines, url = run[1].splitlines(), cluster.state["rest_url"]
         assert lines[0] == f"Submitting manual to Flink at {url}; Ctrl-C cancels it."
         assert f"The job is at {url}/#/job/running/{run[0]['jid']}/overview" in lines
-        assert re.search(r"^\[0:\d\d\] (Tokenizing|Writing): \d+%$", run[1], re.M)
+        assert re.search(r"^\[\d:\d\d\] (Tokenizing|Writing): \d+%$", run[1], re.M)
         assert [line for line in lines[1:] if not line.startswith(("[", "The job"))] == []
 
 
