@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from maskmill.pipeline import workspace
-from maskmill.pipeline.console.progress import say
-from maskmill.pipeline.console.summary import counted
 from maskmill.pipeline.runners.beam_import import import_beam
 from maskmill.pipeline.runners.process_state import process_state_kept
 from maskmill.pipeline.runners.resources import usable_cores
+from maskmill.pipeline.runners.sizing import ShardCheck
 from maskmill.pipeline.runners.workers import choose_workers
 from maskmill.schemas import storage
 from maskmill.schemas.config import Config
@@ -17,8 +16,6 @@ from maskmill.schemas.errors import MaskmillError
 from maskmill.schemas.manifest import Manifest, read_manifest
 from maskmill.transforms.runtime.destination import Destination, name_for, recipe_of
 from maskmill.transforms.runtime.monitor import Monitor
-from maskmill.transforms.shuffle.layout import stored_tokens
-from maskmill.transforms.shuffle.slots import Slots
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
 
 if TYPE_CHECKING:
@@ -26,8 +23,6 @@ if TYPE_CHECKING:
 
 # With these, Beam checks or saves the job and doesn't run it.
 _NOT_RUN = ("dry_run", "template_location", "output_executable_path")
-_BYTES_A_TOKEN = 4
-_UNEVEN = 1.3  # the busiest slot's work, over the mean
 
 
 class Job:
@@ -51,7 +46,8 @@ class Job:
         self._given = beam_options.given_options(options)
         self._workers = workers or max(0, self._given.get("direct_num_workers", 0))
         self._will_run = not any(map(self._given.get, _NOT_RUN))
-        self.is_local, self._has_warned = beam_options.is_local(options), False
+        self.is_local = beam_options.is_local(options)
+        self._shard_check: ShardCheck | None = None
         #: By their folders in the output, which is "" itself. None if the job was not run.
         self.manifests: dict[str, Manifest] | None = None
         if self.is_local:
@@ -84,10 +80,20 @@ class Job:
                         "make sure that the workers see the same --output"
                     )
                 self.manifests = self.destination.current_manifests() or {"": read_manifest(self._folder)}
-                sizes = [shard.tokens for manifest in self.manifests.values() for shard in manifest.shards]
-                self._check_shards(sizes, counted(len(sizes), "shard"))
+                if self._shard_check:
+                    self._shard_check.check(
+                        [s.tokens for made in self.manifests.values() for s in made.shards]
+                    )
 
-    def open(self, config: Config, tokenizer: Tokenizer, inputs: object, *, text_bytes: float) -> bool:
+    def open(
+        self,
+        config: Config,
+        tokenizer: Tokenizer,
+        inputs: object,
+        *,
+        text_bytes: float,
+        shuffles: bool = True,
+    ) -> bool:
         """Takes the output folder. False if an interrupted run of the same job has already written the dataset."""
         recipe = recipe_of(config, tokenizer)
         self.destination = Destination(
@@ -102,35 +108,19 @@ class Job:
             remarks = self._choose_workers(config, tokenizer, text_bytes) if self.is_local else []
             self.manifests = self._held.enter_context(workspace.opened(self.destination, remarks))
         if self._will_run and not self.is_local and not self.manifests:
-            self._prepare_cluster(config, text_bytes)
+            self._prepare_cluster(config, text_bytes if shuffles else 0)
         if self.is_local and not self.manifests:
             folders = self._held.enter_context(workspace.local_folders(self.destination, self._temp_dir))
             self.context.local_folder, self.context.runs_folder = folders
             self.context.monitor = Monitor.in_folder(folders[0])
         return self.manifests is None
 
-    def _prepare_cluster(self, config: Config, text_bytes: float) -> None:
+    def _prepare_cluster(self, config: Config, shuffled_bytes: float) -> None:
         from maskmill.pipeline.runners.clusters import prepare_cluster
 
-        prepare_cluster(self.pipeline)
-        tokens = stored_tokens(int(text_bytes / _BYTES_A_TOKEN), config, "train")
-        shards = config.num_shards or max(1, -(-tokens // config.shard_tokens))
-        # The estimate is rough, and sources have shards of their own, so it decides only the plain cases.
-        slots = self.context.prepared(Slots)
-        if slots and not config.sources_by and (config.num_shards or 2 * shards <= slots.count):
-            self._check_shards(
-                [1] * shards, f"{'' if config.num_shards else 'about '}{counted(shards, 'shard')}"
-            )
-
-    def _check_shards(self, sizes: list[int], described: str) -> None:
-        slots = self.context.prepared(Slots)
-        if slots and not self._has_warned and (ratio := slots.busiest(sizes)) >= _UNEVEN:
-            self._has_warned = True
-            say(
-                f"maskmill: warning: with {described} on {slots.count} slots, the busiest slot writes {ratio:.1f} "
-                f"times the mean; for even work, make --num-shards a multiple of {slots.count}, or lower "
-                "--shard-tokens or --parallelism"
-            )
+        if (slots := prepare_cluster(self.pipeline, shuffled_bytes)) and shuffled_bytes:
+            self.context.prepare(slots)
+            self._shard_check = ShardCheck(slots, config, shuffled_bytes)
 
     def _choose_workers(self, config: Config, tokenizer: Tokenizer, text_bytes: float) -> list[str]:
         """Returns what to tell the user."""

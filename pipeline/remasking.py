@@ -51,9 +51,8 @@ def remask(
 
         tokenizer = _stored_tokenizer(dataset)
         check_words(tokenizer.vocabulary, config)
-        if job.open(
-            config, tokenizer, manifest.fingerprint, text_bytes=2 * sum(s.tokens for s in manifest.shards)
-        ):
+        size = 2 * sum(shard.tokens for shard in manifest.shards)
+        if job.open(config, tokenizer, manifest.fingerprint, text_bytes=size, shuffles=False):
             job.context.monitor.start("Writing", sum(shard.tokens for shard in manifest.shards), " tokens")
             stored = StoredDataset(source, manifest.config, tokenizer.vocabulary, _input_tally(dataset))
             remask_graph(job.pipeline, stored, manifest.shards, output, config)

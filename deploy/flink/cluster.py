@@ -89,7 +89,7 @@ def start(folder: Path, lock: IO[str], parallelism: int) -> None:
     commands = {"jobmanager": command("jobmanager.sh")}
     for name in (f"taskmanager-{number}" for number in range(TASK_MANAGERS)):
         own = [f"resource-id={name}", f"numberOfTaskSlots={parallelism}"]
-        own.append(f"memory.process.size={1024 + 512 * parallelism}m")
+        own += [f"memory.process.size={1 + parallelism}g", f"memory.task.off-heap.size={256 * parallelism}m"]
         commands[name] = command("taskmanager.sh", *(f"taskmanager.{setting}" for setting in own))
 
     rest_url = f"http://{HOST}:{rest_port}"
@@ -97,7 +97,6 @@ def start(folder: Path, lock: IO[str], parallelism: int) -> None:
         "--runner=FlinkRunner",
         f"--flink_master={HOST}:{rest_port}",
         f"--flink_job_server_jar={jar}",
-        f"--parallelism={parallelism}",
         "--environment_type=PROCESS",
     ]
     processes: dict[str, subprocess.Popen[bytes]] = {}
@@ -182,7 +181,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("action", choices=["start", "options", "stop"], help="options: print them again")
     parser.add_argument("--folder", type=Path, default=CACHE / "cluster", help="for logs and shuffle files")
-    parser.add_argument("--parallelism", type=int, default=2, help="of a job (default: 2)")
+    parser.add_argument(
+        "--parallelism", type=int, default=2, help="the slots of each TaskManager (default: 2)"
+    )
     arguments = parser.parse_args()
     if arguments.parallelism < 1:
         parser.error("--parallelism must be 1 or more")

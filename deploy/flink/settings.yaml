@@ -8,5 +8,7 @@ restart-strategy.type: exponential-delay
 restart-strategy.exponential-delay.attempts-before-reset-backoff: 4
 # Beam joins the values of a key into one record, which may not fit a sort buffer.
 taskmanager.runtime.large-record-handler: true
+# Token ids pass through the heap, and little is sorted.
+taskmanager.memory.managed.fraction: 0.2
 # The tokenizer travels inside the job.
 pekko.framesize: 64m

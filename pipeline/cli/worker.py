@@ -7,10 +7,7 @@ from typing import NoReturn
 
 from maskmill.pipeline.runners.beam_import import import_beam
 
-_SETTINGS = {
-    "state_cache_size": 100 << 20,  # for the layout of the shards, which two stages read
-    "data_buffer_time_limit_ms": 1000,  # progress is counted in the results that have reached the runner
-}
+_STATE_CACHE_BYTES = 100 << 20  # for the layout of the shards, which two stages read
 
 
 def run() -> NoReturn:
@@ -34,7 +31,7 @@ def run() -> NoReturn:
                 metadata=[("worker_id", given.id)],
                 timeout=60,
             )
-        serve_as_worker(answer.info.control_endpoint.url, given.id, **_SETTINGS)
+        serve_as_worker(answer.info.control_endpoint.url, given.id, state_cache_size=_STATE_CACHE_BYTES)
     except BaseException:
         traceback.print_exc()
         os._exit(1)  # a worker whose runner has died must end too, whatever its other threads are doing

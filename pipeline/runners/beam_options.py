@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import itertools
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn, TypeAlias
@@ -202,6 +203,10 @@ def check_beam_options(options: BeamOptions) -> None:
     for name, reason in _REFUSED.items():
         if given.get(name):
             raise UsageError(f"--{name} can't be used: {reason}")
+    if any(re.search(r"data_buffer_time_limit_ms=0*[1-9]", name) for name in given.get("experiments") or ()):
+        raise UsageError(
+            "with the experiment data_buffer_time_limit_ms, Beam's workers lose data; leave it out"
+        )
     for name, needed in _RUNNER_OF_OPTION.items():
         if name in given and runner is None:
             raise UsageError(f"--{name} is for a cluster, but no runner is named; add --runner {needed}")

@@ -26,7 +26,6 @@ from maskmill.pipeline.runners.beam_options import (
 )
 from maskmill.pipeline.runners.cluster_checks import (
     checked_runner,
-    is_embedded,
     starts_job_server,
     worker_environment,
 )
@@ -36,7 +35,7 @@ from maskmill.pipeline.runners.job_server import job_server_for
 from maskmill.pipeline.runners.shipping import write_wheel
 from maskmill.pipeline.runners.spark import SparkCluster
 from maskmill.pipeline.runners.watching import Cluster, watched
-from maskmill.transforms.runtime.context import context_of
+from maskmill.transforms.shuffle.slots import Slots
 
 # Beam's limit on calls to a job server also bounds the wait for the job, and is five minutes by default.
 _JOB_SERVER_TIMEOUT_SECONDS = 30 * 24 * 3600
@@ -83,15 +82,14 @@ def cluster_pipeline(beam_options: BeamOptions, *, locations: Sequence[str]) -> 
 def _cluster_class(kind: str, given: Given) -> type[Cluster]:
     if "output_executable_path" in given:  # the job is only saved
         return Cluster
-    if kind == "flink" and not is_embedded(given.get("flink_master", "[auto]")):
+    if kind == "flink":
         return FlinkCluster
     return SparkCluster if kind == "spark" and starts_job_server(kind, given) else Cluster
 
 
-def prepare_cluster(pipeline: beam.Pipeline) -> None:
+def prepare_cluster(pipeline: beam.Pipeline, text_bytes: float) -> Slots | None:
     """Contacts the cluster. Call it before adding the graph, which depends on the cluster's slots."""
-    if slots := _CLUSTERS[pipeline].prepare():
-        context_of(pipeline).prepare(slots)
+    return _CLUSTERS[pipeline].prepare(text_bytes)
 
 
 def _defaults(kind: str, given: Given, folder: Path) -> list[str]:

@@ -7,10 +7,12 @@ import time
 import urllib.error
 from typing import Any
 
-from apache_beam.options.pipeline_options import DebugOptions, FlinkRunnerOptions, PortableOptions
+from apache_beam.options.pipeline_options import FlinkRunnerOptions, PortableOptions
 
 from maskmill.pipeline.console.progress import say
 from maskmill.pipeline.console.summary import counted
+from maskmill.pipeline.runners.cluster_checks import is_embedded
+from maskmill.pipeline.runners.sizing import check_task_size, tasks_needed
 from maskmill.pipeline.runners.watching import NO_WORKER, Cluster, Status, rest_call
 from maskmill.schemas.errors import MaskmillError
 from maskmill.transforms.shuffle.slots import Slots
@@ -18,6 +20,7 @@ from maskmill.transforms.shuffle.slots import Slots
 _ENDED = ("FINISHED", "FAILED", "CANCELED")
 _ARRIVAL_SECONDS = 5
 _REGISTRATION_SECONDS = 30  # for the TaskManagers of a cluster that has just been started
+_OFF_HEAP_MB = 256  # for a slot
 _NO_SLOT = "Flink has no free slot for the job; start a TaskManager, or end the job that holds the slots"
 #: Each stage, by a part of the names of its vertices. Flink's own steps between them belong to the stage before.
 _STAGES = {
@@ -30,40 +33,47 @@ _STAGES = {
 
 
 class FlinkCluster(Cluster):
-    """For a --flink_master that is an address."""
-
     poll_seconds = 1
-    _url: str | None = None  # None if this machine can't use the API
+    _url: str | None = None  # None without a --flink_master whose API this machine can use
     _job_id: str | None = None
 
-    def prepare(self) -> Slots | None:
-        options = self._options.view_as(FlinkRunnerOptions)
-        if overview := self._connect():
-            config = {entry["key"]: entry["value"] for entry in self._get("jobmanager/config")}
-            # These start TaskManagers when a job asks for slots.
-            is_elastic = any(key.startswith(("kubernetes.cluster-id", "yarn.")) for key in config)
-            slots = 0 if is_elastic else self._wait_for_slots()
+    def prepare(self, text_bytes: float) -> Slots | None:
+        options, slots = self._options.view_as(FlinkRunnerOptions), 0
+        if not is_embedded(options.flink_master) and (overview := self._connect()):
             version = ".".join(overview["flink-version"].split(".")[:2])
             if "flink_version" not in self._given and version in options.PUBLISHED_FLINK_VERSIONS:
                 options.flink_version = version
-            if slots and options.parallelism < 1:
-                options.parallelism = slots
-            if options.parallelism > slots > 0:
+            slots = self._fit_to_task_managers()
+            say(f"Submitting {self.job_name} to Flink at {self._url}; Ctrl-C cancels it.")
+        if slots:
+            # Tasks can take turns only if each stage's output goes to disk.
+            takes_turns = self._given.get("execution_mode_for_batch", "BATCH_FORCED") == "BATCH_FORCED"
+            fitting = slots * (-(-tasks_needed(text_bytes) // slots) if takes_turns else 1)
+            if options.parallelism > fitting:
                 say(
                     f"maskmill: warning: --parallelism is {options.parallelism}, but Flink has only "
                     f"{counted(slots, 'slot')}, so tasks will wait; lower it, or add TaskManagers"
                 )
-            if "sdk_worker_parallelism" not in self._given:  # or all slots of a TaskManager share one Python
-                sizes = [manager["slotsNumber"] for manager in self._get("taskmanagers")["taskmanagers"]]
-                each = max(sizes, default=int(config.get("taskmanager.numberOfTaskSlots", 1)))
-                self._options.view_as(PortableOptions).sdk_worker_parallelism = each
-            self._check_class_loading(config)
-            say(f"Submitting {self.job_name} to Flink at {self._url}; Ctrl-C cancels it.")
-        # A worker would hold its small results back until its stage ends, and progress is counted in them.
-        debug = self._options.view_as(DebugOptions)
-        if not debug.lookup_experiment("data_buffer_time_limit_ms"):
-            debug.add_experiment("data_buffer_time_limit_ms=1000")
-        return Slots(options.parallelism) if options.parallelism > 0 else None
+            if options.parallelism < 1:
+                options.parallelism = fitting
+        if (tasks := options.parallelism) < 1:  # the cluster's default, which we can't know
+            return None
+        check_task_size(text_bytes, tasks)
+        return Slots(min(slots or tasks, tasks), tasks)
+
+    def _fit_to_task_managers(self) -> int:
+        """Returns their slots, or 0 for a cluster that starts TaskManagers when a job asks for them."""
+        config = {entry["key"]: entry["value"] for entry in self._get("jobmanager/config")}
+        is_elastic = any(key.startswith(("kubernetes.cluster-id", "yarn.")) for key in config)
+        slots = 0 if is_elastic else self._wait_for_slots()
+        managers = self._get("taskmanagers")["taskmanagers"]
+        if "sdk_worker_parallelism" not in self._given:  # or all slots of a TaskManager share one Python
+            configured = int(config.get("taskmanager.numberOfTaskSlots", 1))
+            each = max((manager["slotsNumber"] for manager in managers), default=configured)
+            self._options.view_as(PortableOptions).sdk_worker_parallelism = each
+        _check_off_heap(managers)
+        self._check_class_loading(config)
+        return slots
 
     def _connect(self) -> Any:
         master = self._given["flink_master"].strip()
@@ -124,6 +134,8 @@ class FlinkCluster(Cluster):
 
     def cancel(self) -> bool:
         """Cancelling through Beam's job server leaves a batch job running. Of several with this name, none is."""
+        if self._url is None:
+            return super().cancel() and is_embedded(self._given.get("flink_master", "[auto]"))
         with contextlib.suppress(Exception):
             super().cancel()
         deadline = time.monotonic() + _ARRIVAL_SECONDS
@@ -144,31 +156,30 @@ class FlinkCluster(Cluster):
         return rest_call(f"{self._url}/{path}")
 
 
+def _check_off_heap(managers: list[Any]) -> None:
+    """Data to and from Python passes through it. If it runs out, Beam's task waits for ever without failing."""
+    for manager in managers:
+        wanted = _OFF_HEAP_MB * manager["slotsNumber"]
+        if (manager["memoryConfiguration"]["taskOffHeap"] or 0) < wanted * 2**20 // 2:
+            say(
+                "maskmill: warning: a TaskManager has too little off-heap memory for Beam, so the job may hang; "
+                f"set taskmanager.memory.task.off-heap.size: {wanted}m ({_OFF_HEAP_MB}m for each slot)"
+            )
+            return
+
+
 def status_of(vertices: list[Any]) -> Status:
-    """The first stage that isn't over. Its share is counted in records, where an earlier vertex tells their total."""
-
-    def records(part: str, direction: str) -> int:
-        return sum(v["metrics"][f"{direction}-records"] for v in vertices if part in v["name"])
-
-    stage, share = "Starting workers", None
+    """The first stage that isn't over, and the share of its main vertex's tasks that have finished."""
+    status = Status("Starting workers")
     for vertex in vertices:
-        part = next((part for part in _STAGES if part in vertex["name"]), None)
-        stage = _STAGES.get(part or "", stage)
-        if vertex["status"] == "FINISHED":
-            share = 1.0 if stage != "Starting workers" else None
-            continue
-        if part:
-            tasks = records("Tasks/FlatMap", "write") or records("Shards/FlatMap", "write")
-            done, total = {
-                "Tokenize": (records("Tokenize", "write"), tasks),  # a task gives a block, and seldom two
-                "Spill": (records("Spill", "read"), records("Tokenize", "write")),
-                "Cut": (records("Cut", "read"), records("Tokenize", "write")),
-                "Mask": (records("Mask", "write"), records("Groups", "write") or tasks),
-            }.get(part, (0, 0))
-            share = max(done / total if total else 0, vertex["tasks"]["FINISHED"] / vertex["parallelism"])
-        break
+        if stage := next((stage for part, stage in _STAGES.items() if part in vertex["name"]), None):
+            status = Status(stage, vertex["tasks"]["FINISHED"] / vertex["parallelism"])
+            if vertex["status"] != "FINISHED":
+                break
+        elif vertex["status"] != "FINISHED" and "DoOnce" not in vertex["name"]:  # those belong to no stage
+            break
     is_running = any(
         v["tasks"][state] for v in vertices for state in ("DEPLOYING", "INITIALIZING", "RUNNING")
     )
     has_worker = any(v["metrics"]["write-records"] for v in vertices if "MapPartition" in v["name"])
-    return Status(stage, share, _NO_SLOT if not is_running else None if has_worker else NO_WORKER)
+    return status._replace(lack=_NO_SLOT if not is_running else None if has_worker else NO_WORKER)

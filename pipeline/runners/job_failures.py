@@ -4,6 +4,7 @@ import contextlib
 import logging
 import re
 import tempfile
+import threading
 from collections.abc import Iterator
 
 from maskmill.pipeline.runners.watching import NO_WORKER
@@ -62,7 +63,18 @@ def collected_errors() -> Iterator[list[str]]:
             return False
         return not _FALSE_ALARM.match(record.getMessage())
 
+    def report_thread(failure: threading.ExceptHookArgs) -> None:
+        if not is_beams_reader(failure.thread):
+            hook(failure)
+
+    def is_beams_reader(thread: threading.Thread | None) -> bool:
+        """Of the job's messages. It ends with a traceback when Ctrl-C stops the job server."""
+        return thread is not None and thread.name == "wait_until_finish_read"
+
     with contextlib.ExitStack() as stack:
+        hook, threading.excepthook = threading.excepthook, report_thread
+        stack.callback(setattr, threading, "excepthook", hook)
+        stack.callback(lambda: [thread.join(1) for thread in filter(is_beams_reader, threading.enumerate())])
         for logger in map(logging.getLogger, _RUNNER_LOGGERS):
             logger.addFilter(is_shown)
             stack.callback(logger.removeFilter, is_shown)

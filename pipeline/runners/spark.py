@@ -9,11 +9,13 @@ from apache_beam.options.pipeline_options import JobServerOptions
 
 from maskmill.pipeline.console.progress import say
 from maskmill.pipeline.runners.cluster_checks import is_embedded
+from maskmill.pipeline.runners.resources import usable_cores
+from maskmill.pipeline.runners.sizing import check_task_size, tasks_needed
 from maskmill.pipeline.runners.watching import NO_WORKER, Cluster, Status, rest_call
 from maskmill.schemas.errors import MaskmillError
 
 #: Beam fixes the partitions before executors have registered, when Spark's own default is 2.
-_PARTITIONS = 200
+_FEWEST_TASKS = 200
 _NO_EXECUTOR = (
     "Spark has given the job no executor; start a Spark worker, or lower spark.executor.memory and "
     "spark.executor.cores to what one has free"
@@ -24,15 +26,17 @@ class SparkCluster(Cluster):
     poll_seconds = 1
     _application: str | None = None
 
-    def prepare(self) -> None:
+    def prepare(self, text_bytes: float) -> None:
         master = self._given.get("spark_master_url", "local")
         if master.startswith("spark://"):
             _check_master(master)
         server = self._options.view_as(JobServerOptions)
         with socket.create_server(("127.0.0.1", 0)) as probe:
             defaults = {"spark.ui.port": probe.getsockname()[1], "spark.ui.showConsoleProgress": "false"}
-        if self._given.get("parallelism", 0) > 0 or not is_embedded(master):
-            defaults["spark.default.parallelism"] = max(0, self._given.get("parallelism", 0)) or _PARTITIONS
+        if (tasks := self._given.get("parallelism", 0)) < 1:
+            tasks = max(tasks_needed(text_bytes), usable_cores() if is_embedded(master) else _FEWEST_TASKS)
+        check_task_size(text_bytes, tasks)
+        defaults["spark.default.parallelism"] = tasks
         own = [f"-D{name}={value}" for name, value in defaults.items()]
         server.job_server_jvm_properties = [*own, *server.job_server_jvm_properties]  # the last one wins
         port = re.findall(r"-Dspark\.ui\.port=(\d+)", " ".join(server.job_server_jvm_properties))[-1]

@@ -41,8 +41,8 @@ class Cluster:
         self._given, self._options, self.job_name = given, options, job_name
         self.result: PipelineResult | None = None  # once the job is submitted
 
-    def prepare(self) -> Slots | None:
-        """Checks the cluster, and fits the options to it. Returns its slots if it hashes keys to them."""
+    def prepare(self, text_bytes: float) -> Slots | None:
+        """Checks the cluster, and fits the options to it and the corpus. Returns its slots if it hashes keys to them."""
         return None
 
     def status(self) -> Status:

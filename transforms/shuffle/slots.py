@@ -11,32 +11,31 @@ _INT = 2**32 - 1
 
 @dataclasses.dataclass(frozen=True)
 class Slots:
-    count: int  # the job's parallelism
-
-    def deal(self, costs: Sequence[int]) -> list[int]:
-        """A slot for each cost. The largest go first, each to the slot that has the least so far."""
-        loads, slots = [(0, slot) for slot in range(self.count)], [0] * len(costs)
-        for number in sorted(range(len(costs)), key=lambda number: -costs[number]):
-            load, slots[number] = loads[0]
-            heapq.heapreplace(loads, (load + costs[number], slots[number]))
-        return slots
+    count: int  # that the job uses
+    tasks: int  # of each stage, which is the job's parallelism; they take turns in the slots
 
     def keys_for(self, costs: Sequence[int]) -> list[int]:
-        """Distinct keys that hash to those slots. A runner that hashes otherwise spreads them by chance."""
+        """Distinct keys that share the costs evenly among the tasks. A runner with another hash goes by chance."""
         unused, candidates, keys = defaultdict[int, list[int]](list), itertools.count(), []
-        for slot in self.deal(costs):
-            while not unused[slot]:
+        for task in _dealt(costs, self.tasks)[0]:
+            while not unused[task]:
                 key = next(candidates)
-                unused[flink_hash(key) % self.count].append(key)
-            keys.append(unused[slot].pop())
+                unused[flink_hash(key) % self.tasks].append(key)
+            keys.append(unused[task].pop())
         return keys
 
     def busiest(self, costs: Sequence[int]) -> float:
         """The busiest slot's work, over the mean."""
-        loads = [0] * self.count
-        for slot, cost in zip(self.deal(costs), costs, strict=True):
-            loads[slot] += cost
-        return max(loads) * self.count / sum(loads)
+        return max(_dealt(_dealt(costs, self.tasks)[1], self.count)[1]) * self.count / sum(costs)
+
+
+def _dealt(costs: Sequence[int], count: int) -> tuple[list[int], list[int]]:
+    """Who gets each cost, and the sums. The largest go first, each to the one that has the least so far."""
+    loads, takers = [(0, taker) for taker in range(count)], [0] * len(costs)
+    for number in sorted(range(len(costs)), key=lambda number: -costs[number]):
+        load, takers[number] = loads[0]
+        heapq.heapreplace(loads, (load + costs[number], takers[number]))
+    return takers, [load for load, _ in loads]
 
 
 def flink_hash(key: int) -> int:

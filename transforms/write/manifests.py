@@ -114,7 +114,8 @@ def _check_counts(counts: Counter[str], vocabulary: Vocabulary, config: Config) 
     if not arrived or arrived != expected or (stored != expected and not makes_pairs(config)):
         raise MaskmillError(
             f"{expected:,} tokens were read, but {arrived:,} came out of the shuffle and {stored:,} were stored, "
-            "so no manifest is written; if no step of your own dropped a shard, please report this as a bug"
+            "so no manifest is written; if no step of your own dropped a shard, please report this as a bug, "
+            "and delete the output folder before you build again"
         )
 
 

@@ -45,11 +45,9 @@ class Write(ConfiguredTransform):
         )
         destination.check_is_free()
         parcel = Parcel(tokenizer, context.local_folder)
-        finished = shards | "Files" >> beam.Map(_write, destination, config, context.monitor)
-        if not context.local_folder:  # each one reaches the runner at once, which shows as progress
-            finished |= "Finished" >> beam.Reshuffle()
         return (
-            finished
+            shards
+            | "Files" >> beam.Map(_write, destination, config, context.monitor)
             | "Gather" >> beam.combiners.ToList()
             | "Commit" >> beam.FlatMap(_commit, destination, parcel, config, context.monitor)
         )

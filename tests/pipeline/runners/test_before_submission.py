@@ -75,6 +75,7 @@ def test_a_missing_gcp_extra_is_named(cloud, monkeypatch):
         ("--runner Flink --job_server_java_launcher no-such-java", "needs no-such-java"),
         ("--runner Spark --job_server_java_launcher no-such-java", "needs no-such-java"),
         ("--runner Spark --spark_job_server_jar none.jar", "none.jar does not exist"),
+        ("--runner Flink --experiments data_buffer_time_limit_ms=1000", "workers lose data"),
         ("--runner no.such.Runner", "can't be loaded"),
         ("--runner collections.Counter", "not a Beam runner"),
         ("--runner Flink --job_endpoint localhost:9 --environment_type EXTERNAL", "external_service_address"),
@@ -153,7 +154,7 @@ def test_a_master_that_is_down_is_named_before_any_job_server_starts(option, mes
             pytest.raises(MaskmillError, match=message),
             cluster_pipeline(arguments, locations=[]) as pipeline,
         ):
-            prepare_cluster(pipeline)
+            prepare_cluster(pipeline, 1)
 
 
 def test_a_job_server_that_is_down_is_named_and_not_waited_for(monkeypatch):

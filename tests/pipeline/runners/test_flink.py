@@ -101,7 +101,7 @@ class TestTheManualsCommand:
 
     def test_all_four_slots_write_an_even_share(self, run):
         writers = [task["metrics"] for task in subtasks(run[0], "Mask")]
-        assert sorted(metrics["write-records"] for metrics in writers) == [6, 6, 6, 7]
+        assert sorted(metrics["read-records"] for metrics in writers) == [6, 6, 6, 7]
         sizes = [metrics["read-bytes"] for metrics in writers]
         assert max(sizes) < 1.3 * sum(sizes) / 4
 
@@ -128,7 +128,7 @@ def test_sources_and_validation_input_equal_the_local_ones_with_too_few_slots(su
     status, _, messages = finish(submitter.start(*arguments, f"{submitter.bucket}/sources", *crowded))
     assert status == 0, messages
     assert "warning: --parallelism is 5, but Flink has only 4 slots" in messages
-    assert re.search(r"warning: with 6 shards on 5 slots, .* --num-shards", messages)
+    assert re.search(r"warning: with 6 shards on 4 slots, .* --num-shards", messages)
     for value in "abc":
         assert_same_dataset(f"{submitter.bucket}/sources/{value}", submitter.folder / "sources" / value)
 

@@ -25,7 +25,11 @@ class JobManager:
         config = {"classloader.resolve-order": "parent-first"} if config is None else config
         self.pages = {
             "/overview": {"flink-version": "1.19.2", "slots-total": sum(slots)},
-            "/taskmanagers": {"taskmanagers": [{"slotsNumber": count} for count in slots]},
+            "/taskmanagers": {
+                "taskmanagers": [
+                    {"slotsNumber": count, "memoryConfiguration": {"taskOffHeap": 2**31}} for count in slots
+                ]
+            },
             "/jobmanager/config": [{"key": key, "value": value} for key, value in config.items()],
             "/jobmanager/environment": {"classpath": [*jars, "/flink/lib/flink-dist-1.19.2.jar"]},
         }
@@ -44,12 +48,12 @@ def flink_options(server):
     ]
 
 
-def fitted(server, *arguments):
+def fitted(server, *arguments, text_bytes=1):
     with (
         in_a_thread(server),
         cluster_pipeline([*flink_options(server), *arguments], locations=[]) as pipeline,
     ):
-        prepare_cluster(pipeline)
+        prepare_cluster(pipeline, text_bytes)
         options = pipeline.options.get_all_options()
     return options["parallelism"], int(options["sdk_worker_parallelism"]), options["flink_version"]
 
@@ -64,6 +68,14 @@ def test_a_job_gets_all_slots_a_python_for_each_and_the_clusters_version_unless_
     assert "warning" not in capsys.readouterr().err
 
 
+def test_a_large_corpus_gets_tasks_that_take_turns_and_too_few_are_warned_of(capsys):
+    assert fitted(JobManager(), text_bytes=10e9)[0] == 48
+    assert fitted(JobManager(), "--parallelism=40", text_bytes=10e9)[0] == 40
+    assert "warning" not in capsys.readouterr().err
+    assert fitted(JobManager(), "--parallelism=16", text_bytes=10e9)[0] == 16
+    assert "about 625 MB of text, so the job may run out of memory or hang" in capsys.readouterr().err
+
+
 def test_a_cluster_that_would_restart_python_is_told_the_setting(capsys):
     fitted(JobManager(config={}, jars=()))
     (warning,) = re.findall("warning: .*", capsys.readouterr().err)
@@ -71,6 +83,13 @@ def test_a_cluster_that_would_restart_python_is_told_the_setting(capsys):
         "set classloader.resolve-order: parent-first and copy Beam's job server jar into Flink's lib/"
         in warning
     )
+
+
+def test_a_task_manager_without_off_heap_memory_is_told_the_setting(capsys):
+    server = JobManager()
+    server.pages["/taskmanagers"]["taskmanagers"][1]["memoryConfiguration"]["taskOffHeap"] = 0
+    fitted(server)
+    assert "may hang; set taskmanager.memory.task.off-heap.size: 2048m" in capsys.readouterr().err
 
 
 def test_no_slots_stop_the_build_unless_the_cluster_starts_its_own(monkeypatch):
@@ -93,30 +112,30 @@ def test_too_few_shards_are_warned_of_before_the_job(shards, warns, tmp_path, ca
     assert ("make --num-shards a multiple of 16" in capsys.readouterr().err) == warns
 
 
-def vertices(running, written=0):
-    """A job of 40 tasks and 10 shards, up to the vertex whose name has `running`."""
-    names = {
-        "Impulse": 1,
-        "MapPartition Tasks/FlatMap": 40,
-        "MapPartition Tokenize": 44,
-        "MapPartition Spill": 2,
-    }
-    names |= {"MapPartition Groups": 10, "MapPartition Cut": 99, "GroupReduce": 5, "MapPartition Mask": 10}
+def vertices(running, finished=0):
+    """A job with four tasks for each vertex, up to the one whose name has `running`."""
+    names = [
+        "Impulse",
+        "MapPartition Tasks",
+        "MapPartition Tokenize",
+        "MapPartition Spill",
+        "MapPartition Cut",
+    ]
     listed, state = [], "FINISHED"
-    for name, records in names.items():
+    for name in [*names, "GroupReduce", "MapPartition Mask"]:
         state = "RUNNING" if running in name else state if state == "FINISHED" else "CREATED"
-        count = {"FINISHED": records, "RUNNING": written, "CREATED": 0}[state]
-        tasks = dict.fromkeys(("DEPLOYING", "INITIALIZING", "RUNNING", "FINISHED"), 0) | {state: 4}
-        metrics = {"read-records": count, "write-records": count}
+        tasks = dict.fromkeys(("DEPLOYING", "INITIALIZING", "RUNNING", "FINISHED"), 0)
+        tasks |= {"FINISHED": finished, state: 4 - finished} if state == "RUNNING" else {state: 4}
+        metrics = {"write-records": tasks["FINISHED"]}
         listed.append({"name": name, "status": state, "parallelism": 4, "tasks": tasks, "metrics": metrics})
     return listed
 
 
-def test_flinks_counts_of_records_become_a_stage_and_its_share():
+def test_flinks_vertices_become_a_stage_and_its_share():
     assert flink.status_of(vertices("Tasks")) == Status("Starting workers", None, NO_WORKER)
-    assert flink.status_of(vertices("Tokenize", 10)) == Status("Tokenizing", 0.25)
-    assert flink.status_of(vertices("Cut", 22)) == Status("Shuffling", 0.5)
-    assert flink.status_of(vertices("Mask", 3)) == Status("Writing", 0.3)
+    assert flink.status_of(vertices("Tokenize", 1)) == Status("Tokenizing", 0.25)
+    assert flink.status_of(vertices("GroupReduce", 2)) == Status("Shuffling", 1)
+    assert flink.status_of(vertices("Mask", 3)) == Status("Writing", 0.75)
     waiting = vertices("Mask")
     waiting[-1]["tasks"]["RUNNING"] = 0
     assert "no free slot" in flink.status_of(waiting).lack

@@ -1,3 +1,4 @@
+import heapq
 import random
 
 import pytest
@@ -6,13 +7,16 @@ from maskmill.transforms.shuffle.slots import Slots, flink_hash
 from maskmill.transforms.shuffle.transform import group_shards
 
 
-def busiest(sizes, slots, *, chooses_keys=True):
-    spans, keys = group_shards(sizes, 0, Slots(slots) if chooses_keys else None)
+def busiest(sizes, slots, *, turns=1, chooses_keys=True):
+    """Simulates Flink: keys hash to tasks, and each task in its order gets the first slot that is free."""
+    spans, keys = group_shards(sizes, 0, Slots(slots, slots * turns) if chooses_keys else None)
     assert len(set(keys)) == len(spans)
     assert sorted(number for span in spans for number in range(*span)) == list(range(len(sizes)))
-    loads = [0] * slots
+    tasks, loads = [0] * slots * turns, [0] * slots
     for (start, stop), key in zip(spans, keys, strict=True):
-        loads[flink_hash(key) % slots] += sum(sizes[start:stop])
+        tasks[flink_hash(key) % len(tasks)] += sum(sizes[start:stop])
+    for task in tasks:
+        heapq.heapreplace(loads, loads[0] + task)
     return max(loads) * slots / sum(sizes)
 
 
@@ -36,6 +40,11 @@ def test_the_busiest_slot_has_under_1_3_times_the_mean(slots, shards_a_slot):
     assert busiest([16_000_000] * round(slots * shards_a_slot) + [800_000], slots) < 1.3
 
 
+@pytest.mark.parametrize(("slots", "turns"), [(64, 59), (512, 8)])
+def test_a_terabyte_whose_tasks_take_turns_is_even(slots, turns):
+    assert busiest([16_000_000] * 13_500, slots, turns=turns) < 1.1
+
+
 def test_keys_in_order_would_give_the_busiest_slot_several_times_the_mean():
     assert busiest([16_000_000] * 64, 64, chooses_keys=False) >= 3
 
@@ -46,4 +55,4 @@ def test_the_unequal_shards_of_many_sources_are_even_too():
 
 
 def test_too_few_shards_show_in_the_ratio():
-    assert (Slots(64).busiest([5] * 16), Slots(64).busiest([5] * 128)) == (4, 1)
+    assert (Slots(64, 64).busiest([5] * 16), Slots(64, 128).busiest([5] * 128)) == (4, 1)
