@@ -134,10 +134,12 @@ class FlinkCluster(Cluster):
 
     def cancel(self) -> bool:
         """Cancelling through Beam's job server leaves a batch job running. Of several with this name, none is."""
-        if self._url is None:
-            return super().cancel() and is_embedded(self._given.get("flink_master", "[auto]"))
         with contextlib.suppress(Exception):
             super().cancel()
+        if self._url is None:  # an embedded Flink ends with the job server that Beam started
+            return "job_endpoint" not in self._given and is_embedded(
+                self._given.get("flink_master", "[auto]")
+            )
         deadline = time.monotonic() + _ARRIVAL_SECONDS
         while True:  # the job may still be on its way from the job server
             named = self._named_jobs()

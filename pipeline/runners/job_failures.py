@@ -20,8 +20,10 @@ _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '[\w.]+'")
 _OTHER_MASKMILL = re.compile(
     r"No module named 'maskmill\.\w|(?:get|has no) attribute .*'maskmill\.|'maskmill\.\S+ has no attr"
 )
-_NO_COMMAND = re.compile(r'Cannot run program "([^"]+)"')
-_NO_CONNECTION = re.compile(r"Process died with exit code|ExternalEnvironmentFactory")
+# The job server passes on only the innermost Java exception.
+_NO_COMMAND = re.compile(r"IOException: error=\d+, ([\w ]+)")
+_REFUSED = re.compile(r"ConnectException: .*Connection refused")
+_NO_CONNECTION = re.compile(r"Process died with exit code")
 _WORKER_GONE = re.compile(
     r"CANCELLED: (call already|client) cancelled|Multiplexer hanging up|SDK harness .*disconn"
 )
@@ -71,10 +73,14 @@ def collected_errors() -> Iterator[list[str]]:
         """Of the job's messages. It ends with a traceback when Ctrl-C stops the job server."""
         return thread is not None and thread.name == "wait_until_finish_read"
 
+    def wait_for_reader() -> None:
+        for thread in filter(is_beams_reader, threading.enumerate()):
+            thread.join(1)
+
     with contextlib.ExitStack() as stack:
         hook, threading.excepthook = threading.excepthook, report_thread
         stack.callback(setattr, threading, "excepthook", hook)
-        stack.callback(lambda: [thread.join(1) for thread in filter(is_beams_reader, threading.enumerate())])
+        stack.callback(wait_for_reader)
         for logger in map(logging.getLogger, _RUNNER_LOGGERS):
             logger.addFilter(is_shown)
             stack.callback(logger.removeFilter, is_shown)
@@ -110,8 +116,13 @@ def _cause(failure: Exception) -> str:
         )
     if command := _NO_COMMAND.search(text):
         return (
-            f"the workers' machines can't run {command[1]}; install maskmill there, and name its maskmill-worker "
-            "with --environment_options process_command=PATH"
+            f"a worker's machine can't run the worker's command ({command[1]}); install maskmill there, and name "
+            "its maskmill-worker with --environment_options process_command=PATH"
+        )
+    if _REFUSED.search(text):
+        return (
+            "a connection was refused; with --environment_type EXTERNAL, start the worker pool of "
+            "--environment_config on every machine, and else check that the cluster is still up"
         )
     if _NO_CONNECTION.search(text):
         return NO_WORKER

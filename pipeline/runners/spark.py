@@ -1,5 +1,6 @@
 """Spark's driver runs inside the job server that Beam starts here, so we set it up and ask its REST API."""
 
+import contextlib
 import re
 import socket
 from typing import Any
@@ -55,6 +56,11 @@ class SparkCluster(Cluster):
         except (OSError, LookupError, ValueError):  # the driver isn't up, or has no page on this address
             return super().status()
         return status_of(stages, executors) or super().status()
+
+    def cancel(self) -> bool:
+        with contextlib.suppress(Exception):  # Ctrl-C has stopped the job server, and the driver with it
+            super().cancel()
+        return True
 
 
 def status_of(stages: list[Any], executors: list[Any]) -> Status | None:

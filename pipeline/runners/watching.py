@@ -42,7 +42,7 @@ class Cluster:
         self.result: PipelineResult | None = None  # once the job is submitted
 
     def prepare(self, text_bytes: float) -> Slots | None:
-        """Checks the cluster, and fits the options to it and the corpus. Returns its slots if it hashes keys to them."""
+        """Checks the cluster, and fits the options to it. Returns its slots, if keys hash to them."""
         return None
 
     def status(self) -> Status:

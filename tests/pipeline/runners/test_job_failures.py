@@ -1,5 +1,6 @@
 import logging
 import re
+import threading
 from pathlib import Path
 
 import pytest
@@ -56,9 +57,10 @@ def test_our_error_keeps_its_kind_and_its_words(kind, wrapper, temporary_folder)
             from_flink("ModuleNotFoundError: No module named 'maskmill.transforms.runtime.versions'"),
             "the job was submitted with maskmill 0.",
         ),
+        (RuntimeError("java.io.IOException: error=2, No such file or directory"), "process_command=PATH"),
         (
-            RuntimeError('java.io.IOException: Cannot run program "/a b/w": error=2'),
-            "can't run /a b/w; install",
+            RuntimeError("java.net.ConnectException: finishConnect(..) failed: Connection refused"),
+            "worker pool",
         ),
         (
             RuntimeError("java.lang.IllegalStateException: Process died with exit code 1"),
@@ -85,3 +87,13 @@ def test_the_callers_own_logging_is_left_alone(caplog):
     with collected_errors() as collected:
         logging.error("the caller's")
     assert (collected, caplog.messages) == ([], ["the caller's"])
+
+
+def test_only_beams_reader_of_messages_may_end_without_a_traceback(monkeypatch):
+    reported = []
+    monkeypatch.setattr(threading, "excepthook", hook := lambda failure: reported.append(failure.thread.name))
+    with collected_errors():
+        for name in ("wait_until_finish_read", "the caller's"):
+            (thread := threading.Thread(target=lambda: 1 / 0, name=name)).start()
+            thread.join()
+    assert (reported, threading.excepthook) == (["the caller's"], hook)

@@ -56,9 +56,9 @@ def kept_data(page):
 def test_the_manuals_command_gives_the_local_dataset(cluster, submitter, jar, objective, options, level):
     (master, group), output = cluster, f"{submitter.bucket}/{objective}"
     placeholders = {"s3://bucket/shards": output, "s3://bucket": submitter.bucket, "job-server.jar": jar}
-    placeholders |= {"spark://master:7077": master, "256": 4}
+    placeholders |= {"spark://master:7077": master}
     arguments = manual_arguments("docs/spark.md", "spark://master:7077", placeholders)
-    build = submitter.start(*arguments, *submitter.recipe(objective), *options)
+    build = submitter.start(*arguments, *submitter.recipe(objective), "--parallelism=4", *options)
     page = re.fullmatch(r"Submitting \S+ to Spark at .* (http://\S+)\n", build.stderr.readline())[1]
 
     kept = wait_for(lambda: kept_data(page), process=build, pause=0.3)
