@@ -7,6 +7,7 @@ The same command resumes from the last checkpoint. `pipeline("fill-mask", "encod
 
 import argparse
 import glob
+import os
 
 import torch
 from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer, Trainer, TrainingArguments, set_seed
@@ -128,6 +129,7 @@ def main():
         splits = validation.values() if isinstance(validation, dict) else [validation]
         loss = frequency_loss(options.data, inputs["train_dataset"], splits, model.config.vocab_size)
         print(f"validation loss of guessing by token frequency: {loss:.3f}")
+    os.makedirs(options.output, exist_ok=True)  # the first process may not have made it yet
     trainer.train(resume_from_checkpoint=get_last_checkpoint(options.output))
     trainer.save_model()
     trainer.save_state()  # trainer_state.json has the loss curve

@@ -69,9 +69,8 @@ def train(steps: dict[str, Any], reserved: list[str], size: int, texts: list[byt
         trainer = kind(**options, special_tokens=[*reserved, *alphabet])
     tokenizer.train_from_iterator(stream, trainer, length=len(texts))
     trained = json.loads(tokenizer.to_str())["model"]
-    if (
-        len(vocab := trained["vocab"]) > size
-    ):  # Unigram overshoots where single characters fill the vocabulary
+    # Unigram overshoots where single characters fill the vocabulary.
+    if len(vocab := trained["vocab"]) > size:
         longer = [piece for piece, _ in vocab[len(reserved) :] if len(piece) > 1]
         least_likely = set(longer[size - len(vocab) :])
         trained["vocab"] = [entry for entry in vocab if entry[0] not in least_likely]

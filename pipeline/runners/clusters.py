@@ -132,7 +132,8 @@ def _run(pipeline: beam.Pipeline, kind: str, given: Given) -> None:
         try:
             result = cluster.result = pipeline.run()
             if getattr(result, "has_job", False):
-                place = f"{given.get('region', '')}/{result.job_id()}?project={given.get('project')}"
+                cloud = pipeline.options.view_as(GoogleCloudOptions)
+                place = f"{cloud.region}/{result.job_id()}?project={cloud.project}"
                 say(
                     f"Submitted Dataflow job {result.job_id()}; Ctrl-C cancels it. See {_DATAFLOW_JOBS}{place}"
                 )

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import signal
 import threading
 import time
 from collections.abc import Iterator
@@ -35,10 +36,13 @@ def job_server_for(pipeline: beam.Pipeline, kind: str, given: Given) -> Iterator
     _fetch_jar(described, kind, pipeline.options.view_as(JobServerOptions).jar_cache_dir)
     server = pipeline.runner.default_job_server(pipeline.options)
     pipeline.runner.default_job_server = lambda _: server
+    on_interrupt = signal.getsignal(signal.SIGINT)
     try:
         yield
     finally:
         server.stop()
+        if signal.getsignal(signal.SIGINT) != on_interrupt:  # Beam leaves its own handler
+            signal.signal(signal.SIGINT, on_interrupt)
 
 
 def _wait_for(endpoint: str) -> None:

@@ -37,7 +37,7 @@ from maskmill.transforms.tokenize.tokenizer.loading import Vocabulary
 from maskmill.transforms.tokenize.transform import TokenBlock
 
 # Beyond this many shards, neighbours share a key of the shuffle, so that elements stay some kB large.
-_GROUPS_WANTED, _GROUPS_FOR_A_TASK = 2048, 4
+_GROUPS_WANTED, _GROUPS_FOR_A_SLOT = 2048, 4
 _MOST_SHARDS_IN_A_GROUP = 8  # Flink holds a key's values in memory
 _ELEMENT_BYTES = 2**20  # and refuses an element that is larger than its sort buffer
 
@@ -146,7 +146,7 @@ def group_shards(
 ) -> tuple[list[tuple[int, int]], list[int]]:
     """The range of shards in each group, and each group's key."""
     fewest = max(_GROUPS_WANTED, -(-len(sizes) // _MOST_SHARDS_IN_A_GROUP))
-    count = local_groups or max(fewest, _GROUPS_FOR_A_TASK * slots.tasks if slots else 0)
+    count = local_groups or (max(fewest, _GROUPS_FOR_A_SLOT * slots.count, slots.tasks) if slots else fewest)
     costs = bounds_of(np.add(sizes, _TOKENS_FOR_A_SHARD))
     starts = np.flatnonzero(differs_from_previous([costs[:-1] * count // costs[-1]])).tolist()
     # The larger groups come first, so that dealing them in turn is even.
