@@ -11,7 +11,7 @@ full=$root/.venv-full   # torch and transformers, which holds tokenizers to 0.23
 prepare "$light" -e '.[test]' 'tokenizers>=1'
 compile_sources "$light"
 if [[ $* =~ -m\ ?(flink|spark) ]]; then
-    exec "$light/bin/python" -P -m pytest "$@"
+    exec "$light/bin/python" -P -m pytest -n 2 --dist loadfile "$@" # each cluster has a file
 fi
 prepare "$full" -e '.[dev,gcp,torch]' 'tokenizers<0.24'
 

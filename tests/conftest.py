@@ -87,7 +87,8 @@ def no_pauses(monkeypatch):
 def pytest_collection_modifyitems(items):
     """These don't depend on the version of `tokenizers`, nor need torch, so one environment is enough."""
     same = re.compile(
-        r"tests/(pipeline/(plan|report|trace|verify)|transforms/(mask|pack|test_graph|read/(?!test_(memory|listing))))"
+        r"tests/(pipeline/(plan|report|trace|verify|test_remask|runners/test_(job_f|process_map))"
+        r"|schemas/storage|transforms/(mask|pack|shuffle|test_graph|read/(?!test_(memory|listing))))"
     )
     for item in items:
         if same.match(item.nodeid):

@@ -59,13 +59,14 @@ def readme_run(family, folder, rows, steps):
     settings = QUIET | sizes | {"gradient_accumulation_steps": steps, "max_grad_norm": 0, "logging_steps": 1}
     gradients, before = Gradients(), {}
 
-    def evaluated(**keywords):
-        trainer = Trainer(callbacks=[gradients], **keywords)
+    def evaluated(*given, **keywords):
+        trainer = Trainer(*given, callbacks=[gradients], **keywords)
         before.update(trainer.evaluate())
         return trainer
 
     names = {"model": new_model(family), "Trainer": evaluated, "trainer_inputs": trainer_inputs}
     names["TrainingArguments"] = functools.partial(transformers.TrainingArguments, **settings)
+    names["tokenizer"] = None
     exec(snippet, names)
     trainer = names["trainer"]
     return types.SimpleNamespace(

@@ -268,7 +268,7 @@ def test_a_parcel_shares_its_large_arrays_and_keeps_them_writable(tmp_path):
 @pytest.mark.parametrize("workers", [16, 200])
 def test_shards_dealt_in_turn_keep_every_worker_busy_to_the_end(config, shards, workers):
     corpus = Spill(Census(tokens=Counter(train=shards * config.shard_tokens)))
-    groups = shuffle._lay_out(corpus, config, 8 * workers, Monitor()).groups
+    groups = shuffle._lay_out(corpus, config, 8 * workers, None, Monitor()).groups
     loads = [sum(map(len, groups[worker::workers])) for worker in range(workers)]
     assert sum(loads) == shards
     assert max(loads) - min(loads) <= 1

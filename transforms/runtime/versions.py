@@ -4,10 +4,10 @@ import functools
 import hashlib
 import importlib.metadata
 import socket
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from maskmill import schemas, transforms
 from maskmill.schemas.errors import MaskmillError
 from maskmill.schemas.manifest import RECIPE_VERSION
 
@@ -24,7 +24,9 @@ class Versions(NamedTuple):
 
 @functools.cache
 def installed_versions() -> Versions:
-    folders = (Path(package.__path__[0]) for package in (schemas, transforms))
+    folders = (
+        Path(str(sys.modules[f"maskmill.{name}"].__file__)).parent for name in ("schemas", "transforms")
+    )
     sources = (path for folder in folders for path in sorted(folder.rglob("[!.]*.py")))
     code = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:8]
     try:

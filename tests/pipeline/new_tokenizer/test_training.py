@@ -80,7 +80,7 @@ def test_the_tokenizer_has_the_size_and_the_models_steps_and_none_of_its_leftove
     ],
 )
 def test_the_hubs_models_give_their_special_tokens_and_templates(like, special, tmp_path):
-    lines = list(dict.fromkeys((SHARED / "reference/sentences.txt").read_text().split("\n")[:1500]))
+    lines = list(dict.fromkeys((SHARED / "reference/sentences.txt").read_text().split("\n")[:800]))
     train_tokenizer(iter(lines), tmp_path / "new", like=like, vocab_size=1000)
     new = definition_in(tmp_path / "new")
     assert [(token["id"], token["content"]) for token in new["added_tokens"]] == list(

@@ -84,7 +84,11 @@ def test_what_is_staged_builds_the_local_dataset_without_the_hub(cloud, tmp_path
     cloud.run_jobs_with(work)
     status, output, messages = finish(start_build(*LOCATIONS, *recipe, *cloud.options()))
     assert cloud.job_errors == []
-    assert (status, messages) == (0, "Submitted Dataflow job job-1; Ctrl-C cancels it.\n")
+    later = [line for line in messages.splitlines() if line.startswith("[")]
+    (first,) = (line for line in messages.splitlines() if line not in later)
+    page = "https://console.cloud.google.com/dataflow/jobs/us-central1/job-1?project=test-project"
+    assert (status, first) == (0, f"Submitted Dataflow job job-1; Ctrl-C cancels it. See {page}")
+    assert {line.partition("] ")[2] for line in later} <= {"Submitting", "Running", "Done"}
     assert local["fingerprint"] in output
     for shard in (tmp_path / "local").glob("*.arrow"):
         assert cloud.objects[f"shards/{shard.name}"] == shard.read_bytes()
