@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from maskmill.schemas.errors import UsageError
 from maskmill.transforms.tokenize.tokenizer.definition import (
     Definition,
     added_token,
@@ -34,6 +35,11 @@ class Blueprint:
             token for token in sorted(old_ids, key=old_ids.__getitem__) if old_ids[token] in wanted
         ]
         self._kept, self._kind = list(dict.fromkeys(kept)), model_kind(definition)
+        if self._kind == "WordLevel":
+            raise UsageError(
+                "--like is a fixed list of words or letters, as ESM's is, and has no subwords to learn; "
+                "build with it as it is, or name a WordPiece, BPE or Unigram tokenizer"
+            )
         self._model = {
             key: value for key, value in definition["model"].items() if key not in ("vocab", "merges")
         }
@@ -61,7 +67,7 @@ class Blueprint:
         for token in tokens:
             # Where a space is part of the next token, "a [MASK]" would have a token for the space alone.
             if token["content"] == self.settings["mask_token"]:
-                token["lstrip"] = self._kind not in ("WordPiece", "WordLevel")
+                token["lstrip"] = self._kind != "WordPiece"
         processor = json.loads(json.dumps(definition["post_processor"]))
         for step in steps(processor):
             step.update(

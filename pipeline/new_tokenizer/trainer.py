@@ -58,8 +58,6 @@ def train(steps: dict[str, Any], reserved: list[str], size: int, texts: list[byt
         trainer = trainers.UnigramTrainer(
             **options, special_tokens=reserved, unk_token=model.get("unk_token"), initial_alphabet=alphabet
         )
-    elif model["type"] == "WordLevel":
-        trainer = trainers.WordLevelTrainer(**options, special_tokens=reserved)
     else:
         options |= {
             key: model[key] for key in ("continuing_subword_prefix", "end_of_word_suffix") if model.get(key)

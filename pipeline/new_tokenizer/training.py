@@ -121,6 +121,13 @@ def _check_call(folder: str, overwrite: bool, options: dict[str, Any], **numbers
     for name in () if overwrite else _FILES:
         if storage.stat(storage.join(folder, name)):
             raise UsageError(f"{folder} already has a {name}; give another --output, or add --overwrite")
+    try:  # now, and not after the training
+        storage.write_bytes(probe := storage.join(folder, ".maskmill-probe"), b"")
+        storage.delete(probe)
+    except OSError as error:
+        raise UsageError(f"{folder} can't be written ({error}); check --output and your access") from None
+    if not found:
+        storage.delete_if_empty(folder)
 
 
 def _load_like(like: Any, options: dict[str, Any]) -> tuple[Config, Tokenizer]:

@@ -220,6 +220,17 @@ def test_a_wrong_call_is_refused(options, message, corpus, tmp_path):
         train_tokenizer(corpus, tmp_path / "new", **{"like": write_tokenizer(tmp_path, "bpe")} | options)
 
 
+def test_an_output_that_cant_be_written_is_refused_before_any_reading(corpus):
+    with pytest.raises(UsageError, match="can't be written"):
+        train_tokenizer("no-such-input", corpus / "new", like="unused")
+
+
+def test_a_list_of_whole_words_is_no_model_to_train_like(corpus, tmp_path):
+    model = toy_definition("wordpiece")["model"] | {"type": "WordLevel"}
+    with pytest.raises(UsageError, match="no subwords to learn"):
+        train_tokenizer(corpus, tmp_path / "new", like=write_tokenizer(tmp_path, model=model))
+
+
 def test_a_corpus_that_is_all_dropped_says_so(corpus, tmp_path):
     with pytest.raises(DataError, match=r"no text to train on \(dropped: too short: 200"):
         train_tokenizer(corpus, tmp_path / "new", like=write_tokenizer(tmp_path), min_tokens=10_000)
