@@ -1,5 +1,6 @@
 """What a new tokenizer takes from the model's: all but the vocabulary."""
 
+import copy
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -31,9 +32,9 @@ class Blueprint:
         self.settings = {f"{role}_token": token for role, token in roles.items()} | json.loads(like.settings)
         named = {token for key, token in self.settings.items() if key.endswith("_token")}
         wanted = {*map(old_ids.__getitem__, named), *template_ids(definition)}
-        self._special = [
-            token for token in sorted(old_ids, key=old_ids.__getitem__) if old_ids[token] in wanted
-        ]
+        self._special = sorted(
+            (token for token in old_ids if old_ids[token] in wanted), key=old_ids.__getitem__
+        )
         self._kept, self._kind = list(dict.fromkeys(kept)), model_kind(definition)
         if self._kind == "WordLevel":
             raise UsageError(
@@ -68,7 +69,7 @@ class Blueprint:
             # Where a space is part of the next token, "a [MASK]" would have a token for the space alone.
             if token["content"] == self.settings["mask_token"]:
                 token["lstrip"] = self._kind != "WordPiece"
-        processor = json.loads(json.dumps(definition["post_processor"]))
+        processor = copy.deepcopy(definition["post_processor"])
         for step in steps(processor):
             step.update(
                 {role: [step[role][0], ids[step[role][0]]] for role in ("cls", "sep") if role in step}

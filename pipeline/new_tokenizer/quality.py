@@ -42,6 +42,8 @@ def measure_fit(tokenizer: Tokenizer, texts: list[bytes]) -> Fit:
 def mark_warnings(tokenizer: Tokenizer, texts: list[bytes]) -> list[str]:
     """Names the scripts whose accents, vowel signs or voicing marks the normalizer removes."""
     definition = json.loads(tokenizer.definition)
+    if not definition.get("normalizer"):
+        return []
     counts = np.zeros(0x110000, np.int64)
     for start in range(0, len(texts), 256):
         text = unicodedata.normalize("NFC", b"".join(texts[start : start + 256]).decode())
@@ -49,7 +51,7 @@ def mark_warnings(tokenizer: Tokenizer, texts: list[bytes]) -> list[str]:
         counts[: len(found)] += found
     letters = [c for c in map(chr, np.flatnonzero(counts).tolist()) if unicodedata.category(c)[0] in "LM"]
     seen, lost = Counter[str](), Counter[str]()
-    for letter, normal in zip(letters, normal_forms(definition.get("normalizer"), letters), strict=True):
+    for letter, normal in zip(letters, normal_forms(definition["normalizer"], letters), strict=True):
         script = unicodedata.name(letter, "other").split()[0].title()
         seen[script] += int(counts[ord(letter)])
         lost[script] += int(counts[ord(letter)]) * (_marks(normal) < _marks(letter))

@@ -58,10 +58,10 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def flink_cluster(folder, environment, hidden):
+def flink_cluster(folder, hidden):
     """Two TaskManagers with two slots each, which can't see the folder `hidden`."""
     try:
-        started = cluster_script("start", folder, NO_HUB | environment, hiding(hidden))
+        started = cluster_script("start", folder, NO_HUB, hiding(hidden))
         assert started.returncode == 0, f"the Flink cluster did not start:\n{started.stderr}"
         yield Cluster(folder, started.stdout.split())
     finally:

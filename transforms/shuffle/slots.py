@@ -1,10 +1,11 @@
 """Chooses the shuffle's keys so that Flink, which hashes each key to a slot, gives all slots equal work."""
 
 import dataclasses
-import heapq
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
+
+from maskmill.transforms.numeric.dealing import deal
 
 _INT = 2**32 - 1
 
@@ -16,26 +17,22 @@ class Slots:
 
     def keys_for(self, costs: Sequence[int]) -> list[int]:
         """Distinct keys that share the costs evenly among the tasks. A runner with another hash goes by chance."""
-        unused, candidates, keys = defaultdict[int, list[int]](list), itertools.count(), []
-        for task in _dealt(costs, self.tasks)[0]:
-            while not unused[task]:
-                key = next(candidates)
-                unused[flink_hash(key) % self.tasks].append(key)
-            keys.append(unused[task].pop())
+        unused, candidates, keys = defaultdict[int, list[int]](list), itertools.count(), [0] * len(costs)
+        for task, hand in enumerate(deal(costs, self.tasks)):
+            for place in hand:
+                while not unused[task]:
+                    key = next(candidates)
+                    unused[flink_hash(key) % self.tasks].append(key)
+                keys[place] = unused[task].pop()
         return keys
 
     def busiest(self, costs: Sequence[int]) -> float:
         """The busiest slot's work, over the mean."""
-        return max(_dealt(_dealt(costs, self.tasks)[1], self.count)[1]) * self.count / sum(costs)
+        return max(_loads(_loads(costs, self.tasks), self.count)) * self.count / sum(costs)
 
 
-def _dealt(costs: Sequence[int], count: int) -> tuple[list[int], list[int]]:
-    """Who gets each cost, and the sums. The largest go first, each to the one that has the least so far."""
-    loads, takers = [(0, taker) for taker in range(count)], [0] * len(costs)
-    for number in sorted(range(len(costs)), key=lambda number: -costs[number]):
-        load, takers[number] = loads[0]
-        heapq.heapreplace(loads, (load + costs[number], takers[number]))
-    return takers, [load for load, _ in loads]
+def _loads(costs: Sequence[int], count: int) -> list[int]:
+    return [sum(costs[place] for place in hand) for hand in deal(costs, count)]
 
 
 def flink_hash(key: int) -> int:

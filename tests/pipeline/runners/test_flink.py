@@ -30,7 +30,7 @@ pytestmark = pytest.mark.flink
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory, submitter):
-    with flink_cluster(tmp_path_factory.mktemp("a cluster"), {}, submitter.folder) as cluster:
+    with flink_cluster(tmp_path_factory.mktemp("a cluster"), submitter.folder) as cluster:
         yield cluster
     wait_for(lambda: not cluster.processes())
 

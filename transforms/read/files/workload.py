@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import heapq
 import os
 from collections.abc import Iterable, Sequence
 
@@ -11,6 +10,7 @@ from maskmill.schemas.config import Config
 from maskmill.schemas.errors import MaskmillError, UsageError
 from maskmill.schemas.storage import Entry
 from maskmill.schemas.tally import VALIDATION_FILES, Tally
+from maskmill.transforms.numeric.dealing import deal
 from maskmill.transforms.read.files.listing import find_files
 from maskmill.transforms.read.files.slicing import plan_slices
 from maskmill.transforms.read.files.split_names import warn_of_splits
@@ -47,13 +47,8 @@ class Workload:
 
     def dealt(self, workers: int) -> list[list[tuple[FileSlice, ...]]]:
         """The tasks of each worker that gets any, largest first. Each goes to the one that has the least so far."""
-        hands: list[list[tuple[FileSlice, ...]]] = [[] for _ in self.tasks[:workers]]
-        loads = [(0, number) for number in range(len(hands))]
-        for weight, task in sorted(zip(self._weights, self.tasks, strict=True), key=lambda pair: -pair[0]):
-            load, number = loads[0]
-            hands[number].append(task)
-            heapq.heapreplace(loads, (load + weight, number))
-        return hands
+        hands = deal(self._weights, min(workers, len(self.tasks)))
+        return [[self.tasks[place] for place in hand] for hand in hands]
 
     @property
     def slices(self) -> list[FileSlice]:
