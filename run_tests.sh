@@ -18,9 +18,9 @@ prepare "$full" -e '.[dev,gcp,torch]' 'tokenizers<0.24'
 if (($# == 0)); then
     "$full/bin/python" -m ruff check .
     "$full/bin/python" -m ruff format --check .
-    # mypy can't follow the mapping of the four folders to one namespace, so it gets links to them.
+    # mypy can't follow the mapping of the five folders to one namespace, so it gets links to them.
     mkdir -p build/typed/maskmill
-    ln -sfn ../../../{schemas,transforms,pipeline,loader} build/typed/maskmill/
+    ln -sfn ../../../{schemas,transforms,pipeline,loader,training} build/typed/maskmill/
     (cd build/typed && "$full/bin/python" -m mypy --config-file "$root/pyproject.toml" -p maskmill)
 fi
 

@@ -38,5 +38,5 @@ prepare() {
 
 # compile_sources ENVIRONMENT: as an install does. Where Python may not cache them, each process would do it anew.
 compile_sources() {
-    "$1/bin/python" -m compileall -q "$root"/{schemas,transforms,pipeline,loader}
+    "$1/bin/python" -m compileall -q "$root"/{schemas,transforms,pipeline,loader,training}
 }

@@ -1,0 +1,15 @@
+"""Training with transformers (docs/training.md). Names load on use, as they need the `train` extra."""
+
+import importlib
+from typing import Any
+
+from maskmill.training.extra import require_train_extra
+
+_MODULE_OF: dict[str, str] = {}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    require_train_extra()
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
