@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from maskmill.pipeline import workspace
+from maskmill.pipeline.built import Built, built_from, say_notes
+from maskmill.pipeline.first_look import look_first
 from maskmill.pipeline.job import Job
 from maskmill.pipeline.runners.os_errors import explained
 from maskmill.schemas import storage
@@ -78,12 +80,14 @@ def build(
     `validation` takes the same, and is the validation split. `workers` is the number of local workers, by default
     as many as the cores and the memory allow. `temp_dir` is where a local build keeps its shuffle. `beam_options`
     are Beam's command-line arguments, such as `["--runner=FlinkRunner"]`, or its `PipelineOptions`. After a dry
-    run, None is returned. The same call resumes an interrupted build. Failures are `MaskmillError`s.
+    run, None is returned. The same call resumes an interrupted build. Notes go to standard error. Failures and
+    refusals are `MaskmillError`s.
     """
     if config.sources_by:
         raise UsageError("sources_by= gives several datasets; call build_sources")
-    manifests = run_build(inputs, output, config, validation, workers, overwrite, temp_dir, beam_options)
-    return manifests[0] if manifests else None
+    built = run_build(inputs, output, config, validation, workers, overwrite, temp_dir, beam_options)
+    say_notes(built)
+    return built.manifests[0] if built.manifests else None
 
 
 def build_sources(
@@ -106,8 +110,9 @@ def build_sources(
     config = dataclasses.replace(config, sources_by=config.sources_by if by is None else by)
     if not config.sources_by:
         raise UsageError('by= is missing; name the field whose values are the sources, such as by="language"')
-    manifests = run_build(inputs, output, config, validation, workers, overwrite, temp_dir, beam_options)
-    return {manifest.source["value"]: manifest for manifest in manifests if manifest.source}
+    built = run_build(inputs, output, config, validation, workers, overwrite, temp_dir, beam_options)
+    say_notes(built)
+    return {manifest.source["value"]: manifest for manifest in built.manifests if manifest.source}
 
 
 def run_build(
@@ -119,7 +124,7 @@ def run_build(
     overwrite: bool,
     temp_dir: Location | None,
     beam_options: "BeamOptions | None",
-) -> list[Manifest]:
+) -> Built:
     folder = os.fspath(output)
     with keyword_errors(), explained(folder), contextlib.ExitStack() as stack:
         check_call(folder, workers)
@@ -140,7 +145,7 @@ def run_build(
         locations = [*training, *held_out, folder, *filter(None, [config.exclude_overlap])]
         with Job(folder, overwrite, workers, beam_options, locations, scratch) as job:
             _add_graph(job, training, held_out, folder, config)
-    return list((job.manifests or {}).values())
+        return built_from(job.destination, job.manifests or {})
 
 
 def _add_graph(job: Job, inputs: list[str], validation: list[str], output: str, config: Config) -> None:
@@ -156,6 +161,7 @@ def _add_graph(job: Job, inputs: list[str], validation: list[str], output: str, 
         has_relay=job.is_local,
     )
     tokenizer = load_tokenizer(config)
+    look_first(workload, tokenizer, config)
     exclusions = load_exclusions(for_reading(config, tokenizer.vocabulary), workload.slices)
     if job.open(config, tokenizer, (workload.tasks, exclusions.digest), text_bytes=workload.text_bytes):
         options = [own_options(step, config) for step in ("ReadDocuments", "Tokenize")]

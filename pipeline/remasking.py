@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,19 +10,23 @@ from typing import Any
 import numpy as np
 
 from maskmill.pipeline.building import check_call
+from maskmill.pipeline.built import Built, built_from
 from maskmill.pipeline.job import Job
 from maskmill.pipeline.runners.os_errors import explained
 from maskmill.pipeline.verify.dataset_reader import DatasetReader
 from maskmill.schemas.config import makes_pairs
+from maskmill.schemas.doubts import refuse
 from maskmill.schemas.errors import UsageError
-from maskmill.schemas.manifest import RECIPE_VERSION, SPLITS, Manifest, sampled_hashes
+from maskmill.schemas.manifest import RECIPE_VERSION, SPLITS, flat_counts, sampled_hashes
 from maskmill.schemas.tally import TOKENIZED_WITH, BadRecord, Tally
 from maskmill.transforms.pack.packed_shard import StoredDataset
+from maskmill.transforms.review.corpus import option_doubts
+from maskmill.transforms.review.rows import RATE_NOTE, foreseen_doubts
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, check_words, describe_vocabulary
-from maskmill.transforms.write.warnings import MASK_WARNINGS
 
 # The counts of a split that come from the text. The rest are counted again as the rows are written.
 _KEPT_COUNTS = ("documents", "text_tokens")
+_PATHS = re.compile(r": (/|s3://|gs://).*")  # which end the notes of older manifests
 
 
 def remask(
@@ -32,7 +37,7 @@ def remask(
     workers: int | None,
     overwrite: bool,
     beam_options: Sequence[str] = (),
-) -> Manifest | None:
+) -> Built:
     """`changes` are masking options. The others keep the values that the source was built with."""
     check_call(output, workers)
     locations = [source, output]
@@ -46,6 +51,15 @@ def remask(
     if manifest.recipe_version > RECIPE_VERSION:  # no version so far has changed the rows of `mlm`
         raise UsageError(f"{source} was made by a newer maskmill; upgrade, or use maskmill build")
     config = dataclasses.replace(manifest.config, **changes)
+    # What was allowed of the text still holds. The masks are new.
+    allowed = {*(manifest.config.allow or ())} - {"mask-rate"} | {
+        *(config.allow or () if "allow" in changes else ())
+    }
+    config, counts = dataclasses.replace(config, allow=sorted(allowed)), flat_counts(manifest)
+    unused = option_doubts(config, counts) if "validation_masked_lm_prob" in changes else ()
+    refuse(
+        [*(d for d in unused if "--validation" in d.problem), *foreseen_doubts(counts, config)], config.allow
+    )
     with explained(output), Job(output, overwrite, workers, beam_options, locations) as job:
         from maskmill.pipeline.graph import remask_graph
 
@@ -56,7 +70,7 @@ def remask(
             job.context.monitor.start("Writing", sum(shard.tokens for shard in manifest.shards), " tokens")
             stored = StoredDataset(source, manifest.config, tokenizer.vocabulary, _input_tally(dataset))
             remask_graph(job.pipeline, stored, manifest.shards, output, config)
-    return job.manifests[""] if job.manifests else None
+    return built_from(job.destination, job.manifests or {})
 
 
 def _stored_tokenizer(dataset: DatasetReader) -> Tokenizer:
@@ -66,7 +80,7 @@ def _stored_tokenizer(dataset: DatasetReader) -> Tokenizer:
         definition=definition,
         settings=dataset.read_path(f"{manifest.tokenizer}/tokenizer_config.json"),
         vocabulary=describe_vocabulary(json.loads(definition), manifest.special_ids, manifest.frame),
-        notes=manifest.notes,
+        notes=tuple(_PATHS.sub("", note) for note in manifest.notes if not note.startswith(RATE_NOTE)),
     )
 
 
@@ -82,8 +96,8 @@ def _input_tally(dataset: DatasetReader) -> Tally:
         counts[TOKENIZED_WITH + manifest.tokenizers_version] = counts["in.documents"]
     lines = dataset.read_path(manifest.bad_records).splitlines() if manifest.bad_records else []
     bad_records = [BadRecord(**json.loads(line)) for line in lines]
-    tally = Tally(Counter(counts), bad_records=bad_records, samples=list(enumerate(manifest.samples)))
+    tally = Tally(Counter(counts), bad_records=bad_records)
     for split in SPLITS:
         tally.sample_documents(split, np.frombuffer(sampled_hashes(manifest, split), ">u8").tolist())
-    tally.warn_of_corpus(text for text in manifest.warnings if not text.startswith(MASK_WARNINGS))
+    tally.verdicts = [f"when the dataset was built: {warning}" for warning in manifest.warnings]
     return tally

@@ -8,6 +8,7 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from maskmill.schemas.doubts import ALLOWABLE
 from maskmill.schemas.errors import UsageError, spelled_as
 from maskmill.schemas.formats import FORMATS
 from maskmill.schemas.mask_weights import checked_weights
@@ -24,6 +25,8 @@ CHOICES: Mapping[str, Collection[str]] = {
     "header": ("yes", "no"),
     "csv_escape": ("double", "backslash"),
     "on_bad_record": ("fail", "skip"),
+    "normalize": ("nfc", "nfkc"),
+    "ids_dtype": ("uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
 }
 _WHOLE_NUMBERS = {
     "max_seq_length": (8, 32768),
@@ -38,7 +41,10 @@ _WHOLE_NUMBERS = {
 _RATES = ("masked_lm_prob", "validation_masked_lm_prob")
 _SHARES = (*_RATES, "mask_token_prob", "random_token_prob", "short_seq_prob", "validation_fraction")
 _SWITCHES = ("dedup", "do_lower_case", "strip_accents", "add_missing_tokens", "fast_path")
-_NEED_TEXT = ("text_field", "objective", "exclude_overlap", "documents", "document_separator", "sentences")
+_NEED_TEXT = (
+    *("text_field", "objective", "exclude_overlap", "documents", "document_separator", "sentences"),
+    "normalize",
+)
 _LISTS = ("keep_tokens", "where")
 
 #: The options that say how a file becomes documents.
@@ -46,7 +52,9 @@ READING_OPTIONS = (
     "format",
     "text_field",
     "ids_field",
+    "ids_dtype",
     "encoding",
+    "normalize",
     "documents",
     "document_separator",
     "header",
@@ -56,8 +64,8 @@ READING_OPTIONS = (
 #: The options that `train-tokenizer` shares with `build`.
 TOKENIZER_TRAINING_OPTIONS = (
     *("do_lower_case", "strip_accents", "keep_tokens", "mask_token", "pad_token", "cls_token", "sep_token"),
-    *(name for name in READING_OPTIONS if name != "ids_field"),
-    *("where", "min_tokens", "max_tokens", "exclude", "exclude_overlap", "dedup", "seed"),
+    *(name for name in READING_OPTIONS if not name.startswith("ids_")),
+    *("where", "min_tokens", "max_tokens", "exclude", "exclude_overlap", "dedup", "seed", "allow"),
 )
 #: The options that change masks and nothing else in `mlm` shards, so `remask` may change them.
 MASKING_OPTIONS = (
@@ -89,7 +97,7 @@ def keyword_errors() -> Iterator[None]:
         "validation_input",
         *("like", "vocab_size", "sample_bytes"),
     }
-    with spelled_as(keywords, {"auto", *(word for words in CHOICES.values() for word in words)}):
+    with spelled_as(keywords, {"auto", *ALLOWABLE, *(word for words in CHOICES.values() for word in words)}):
         yield
 
 
@@ -134,7 +142,9 @@ class Config:
     format: str | None = None
     text_field: str | None = None
     ids_field: str | None = None
+    ids_dtype: str | None = None
     encoding: str | None = None
+    normalize: str | None = None
     documents: str | None = None
     document_separator: str | None = None
     header: str | None = None
@@ -150,6 +160,8 @@ class Config:
     seed: int = 12345
     shard_tokens: int = 16_000_000
     num_shards: int | None = None
+
+    allow: Sequence[str] | None = None
 
     @keyword_errors()
     def __post_init__(self) -> None:
@@ -182,6 +194,8 @@ class Config:
                     f"{flag(name)} {getattr(self, name)} needs the text, and --ids-field gives only token ids; "
                     "leave out one of them"
                 )
+        if self.ids_dtype and not self.ids_field:
+            raise UsageError("--ids-dtype is the type of token ids; name their field with --ids-field")
         if self.encoding not in (None, "auto"):
             _check_encoding(str(self.encoding))
 
@@ -219,6 +233,8 @@ def _checked(name: str, value: Any) -> Any:
         value = capture_tokenizer(value)
     if name == "mask_weights":
         return checked_weights(value)
+    if name == "allow":
+        return _checked_allow(value)
     if isinstance(value, numbers.Real) and not isinstance(value, bool):  # NumPy's numbers too
         value = int(value) if isinstance(value, numbers.Integral) else float(str(value))
     is_number = type(value) in (int, float)
@@ -250,6 +266,14 @@ def _checked(name: str, value: Any) -> Any:
     if not valid:
         raise UsageError(f"{flag(name)} can't be {value!r}; give {wanted}")
     return value
+
+
+def _checked_allow(value: Any) -> tuple[str, ...] | None:
+    given = value if isinstance(value, list | tuple | set | frozenset) else [value]
+    names = {name for item in given for name in str(item).split(",")}
+    for name in sorted(names - ALLOWABLE.keys()):
+        raise UsageError(f"--allow can't be {name!r}; give one of {', '.join(ALLOWABLE)}")
+    return tuple(sorted(names)) or None
 
 
 def _is_list_of_strings(value: Any) -> bool:

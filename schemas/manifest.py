@@ -99,8 +99,8 @@ class Manifest:
     #: Groups such as "in", "dropped" and "train", each of counts by name. A count of 0 is left out.
     counts: Mapping[str, Mapping[str, int]]
     notes: tuple[str, ...] = ()
+    #: Only older datasets store these two: what looked wrong, and the start of two documents.
     warnings: tuple[str, ...] = ()
-    #: The start of two documents as they were read, so that a wrong reading can be seen.
     samples: tuple[str, ...] = ()
     #: By split, the lowest hashes of its documents; `sampled_hashes` reads them. Older datasets have None.
     document_sample: Mapping[str, str] | None = None

@@ -5,19 +5,23 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from maskmill.schemas.doubts import Doubt
+
 #: Skipped records beyond this many are counted but not listed, so that the list fits one Beam element.
 MAX_LISTED_RECORDS = 100_000
 SAMPLES = 2
 #: Followed by a version of `tokenizers`, counts the documents that it tokenized. A worker's may not be the submitter's.
 TOKENIZED_WITH = "tokenized_with."
 VALIDATION_FILES = "in.validation_files"
+#: Followed by a name, a count that only serves to judge the build, and is not stored.
+REVIEWED = "reviewed."
 #: Followed by any other name, a count of the whole input in the manifest of one of its sources.
 CORPUS = "corpus."
 #: How many documents of each split a manifest lists, so that a mixture can find them in another source.
 SAMPLED_DOCUMENTS = 1024
 _OPENING_CHARACTERS = 100
 _FILES_NAMED_IN_A_NOTE = 5
-_REMARKS = ("notes", "warnings", "findings")
+_REMARKS = ("notes", "doubts", "findings")
 
 
 class BadRecord(NamedTuple):
@@ -32,6 +36,7 @@ class Note:
 
     count: int = 0
     files: list[str] = dataclasses.field(default_factory=list)
+    size: int = 0  # their bytes, if the remark matters only where they are a real part of the corpus
 
     def __str__(self) -> str:
         more = self.count - len(self.files)
@@ -48,13 +53,16 @@ class Tally:
     counts: Counter[str] = dataclasses.field(default_factory=Counter)
     notes: dict[str, Note] = dataclasses.field(default_factory=dict)
     bad_records: list[BadRecord] = dataclasses.field(default_factory=list)
-    warnings: dict[str, Note] = dataclasses.field(default_factory=dict)
+    #: By the fields of a `Doubt`, a line for each. --allow has no say yet, so that a rerun can keep the tally.
+    doubts: dict[str, Note] = dataclasses.field(default_factory=dict)
+    #: What became of the doubts. These quote the corpus, so only the summary shows them.
+    verdicts: list[str] = dataclasses.field(default_factory=list)
     #: Facts about files that are never shown, but compared once the whole corpus has been read.
     findings: dict[str, Note] = dataclasses.field(default_factory=dict)
     #: The start of the two documents with the lowest ids, each with its id.
     samples: list[tuple[int, str]] = dataclasses.field(default_factory=list)
-    #: Text that becomes the unknown token, after the hash of its document: the lowest among those with much of it.
-    unknown_example: tuple[int, str] | None = None
+    #: Of the documents with much unknown text, the lowest hash, a word that is unknown there, and a remedy.
+    unknown_example: tuple[int, str, str] | None = None
     #: By split, the lowest of the hashes that decide a document's split, ascending.
     document_sample: dict[str, list[int]] = dataclasses.field(default_factory=dict)
 
@@ -62,14 +70,12 @@ class Tally:
         """Records a choice made for a file, such as "read as cp1252", for the summary."""
         _add_note(self.notes, remark, Note(1, [file]))
 
-    def warn(self, remark: str, file: str) -> None:
-        _add_note(self.warnings, remark, Note(1, [file]))
+    def doubt(self, doubt: Doubt, file: str | None = None, size: int = 0) -> None:
+        """With a `size`, the doubt stands only if such files are a real part of the corpus."""
+        _add_note(self.doubts, "\n".join(doubt[:3]), Note(1, [file], size) if file else Note())
 
-    def warn_of_corpus(self, warnings: Iterable[str]) -> None:
-        self.warnings |= {warning: Note() for warning in warnings}
-
-    def find(self, fact: str, file: str) -> None:
-        _add_note(self.findings, fact, Note(1, [file]))
+    def find(self, fact: str, file: str, size: int = 0) -> None:
+        _add_note(self.findings, fact, Note(1, [file], size))
 
     def skip(self, record: BadRecord) -> None:
         self.counts["dropped.bad_records"] += 1
@@ -90,13 +96,21 @@ class Tally:
         for kind in _REMARKS:
             for remark, note in getattr(other, kind).items():
                 _add_note(getattr(self, kind), remark, note)
+        self.verdicts += other.verdicts
         self.bad_records += other.bad_records[: MAX_LISTED_RECORDS - len(self.bad_records)]
 
     def note_lines(self) -> list[str]:
-        return _lines(self.notes)
+        notes = sorted(self.notes.items())
+        return [f"{remark}: {note}" if note.files else remark for remark, note in notes]
 
-    def warning_lines(self) -> list[str]:
-        return _lines(self.warnings)
+    def public_note_lines(self) -> list[str]:
+        """For the manifest, which may be published: without the files' names."""
+        notes = sorted(self.notes.items())
+        return [f"{remark} ({note.count:,} in all)" if note.files else remark for remark, note in notes]
+
+    def recorded_doubts(self) -> list[tuple[Doubt, Note]]:
+        doubts = sorted(self.doubts.items())
+        return [(Doubt._make([*key.split("\n"), str(note)]), note) for key, note in doubts]
 
 
 def has_validation_input(counts: Counter[str]) -> bool:
@@ -108,13 +122,10 @@ def opening(document: bytes) -> str:
     return text[:_OPENING_CHARACTERS] + "…" * (len(text) > _OPENING_CHARACTERS)
 
 
-def _lines(notes: dict[str, Note]) -> list[str]:
-    return [f"{remark}: {note}" if note.files else remark for remark, note in sorted(notes.items())]
-
-
 def _add_note(notes: dict[str, Note], remark: str, other: Note) -> None:
     note = notes.setdefault(remark, Note())
     note.count += other.count
+    note.size += other.size
     note.files = sorted(note.files + other.files)[:_FILES_NAMED_IN_A_NOTE]
 
 

@@ -130,7 +130,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     remask.epilog = "An option that is not given keeps the dataset's value."
     remask.add_argument("dataset", metavar="DIR")
     add_run_options(remask)
-    add_config_options(remask, MASKING_OPTIONS, show_defaults=False)
+    add_config_options(remask, (*MASKING_OPTIONS, "allow"), show_defaults=False)
     add_dataset_commands(add)
     add_train_tokenizer_command(add)
     return parser, parsers
@@ -205,7 +205,7 @@ def _build(arguments: argparse.Namespace) -> int:
     from maskmill.transforms.tokenize.encoding.library import use_one_thread
 
     use_one_thread()  # the workers keep the cores busy
-    manifests = run_build(
+    built = run_build(
         call.inputs,
         output,
         call.config,
@@ -215,7 +215,7 @@ def _build(arguments: argparse.Namespace) -> int:
         call.temp_dir,
         arguments.beam_options,
     )
-    return _show(manifests, output, time.monotonic() - started, arguments.json, call.preset_note)
+    return _show(built.shown, output, time.monotonic() - started, arguments.json, call.preset_note)
 
 
 def _remask(arguments: argparse.Namespace) -> int:
@@ -225,8 +225,8 @@ def _remask(arguments: argparse.Namespace) -> int:
     import_beam(with_connectors=arguments.needs_connectors)
     from maskmill.pipeline.remasking import remask
 
-    changes = {name: given[name] for name in MASKING_OPTIONS if name in given}
-    manifest = remask(
+    changes = {name: given[name] for name in (*MASKING_OPTIONS, "allow") if name in given}
+    built = remask(
         arguments.dataset,
         output,
         changes,
@@ -234,7 +234,7 @@ def _remask(arguments: argparse.Namespace) -> int:
         overwrite=given.get("overwrite", False),
         beam_options=arguments.beam_options,
     )
-    return _show([manifest] if manifest else [], output, time.monotonic() - started, arguments.json, None)
+    return _show(built.shown, output, time.monotonic() - started, arguments.json, None)
 
 
 def _required(output: str | None) -> str:
@@ -252,8 +252,6 @@ def _show(manifests: list[Manifest], output: str, seconds: float, as_json: bool,
         summary = sources_json(manifests) if has_sources else summary_json(manifests[0])
         summary["notes"] = [*summary["notes"], *notes]
         print(json.dumps({"output": output, "seconds": round(seconds, 2), **summary}, indent=1))
-        for warning in summary["warnings"]:
-            say(f"maskmill: warning: {warning}")
     else:
         what = f"{counted(len(manifests), 'source')} in " if has_sources else ""
         lines = sources_lines(manifests) if has_sources else summary_lines(manifests[0])

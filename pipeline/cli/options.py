@@ -82,6 +82,8 @@ _GROUPS = {
         "format": _choice("the format of the input (default: detected for each file)"),
         "text_field": _text("NAME", "field with the text; a.b is nested, a,b joins two (default: text)"),
         "ids_field": _text("NAME", "instead of text, the field with token ids of --tokenizer"),
+        "ids_dtype": _choice("the type of token ids that are stored as raw bytes"),
+        "normalize": _choice("Unicode normalisation of the text, before all else"),
         "encoding": _text("NAME", "such as cp1252, or auto (default: UTF-8, or as a BOM says)"),
         "documents": _choice("plain text: what ends a document (default: a blank line, if any)"),
         "document_separator": _text("TEXT", "plain text: a document ends at this marker, and only there"),
@@ -105,6 +107,7 @@ _GROUPS = {
         "seed": _count("seed of every random choice"),
         "shard_tokens": _count("stored tokens in a shard"),
         "num_shards": _count("number of training shards, instead of --shard-tokens"),
+        "allow": _text("NAME", "accept what a refusal of that name found; can be repeated", action="append"),
     },
 }
 _DEFAULTS = {field.name: field.default for field in dataclasses.fields(Config)}

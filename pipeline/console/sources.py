@@ -33,13 +33,17 @@ def largest_sources(sizes: Mapping[str, Mapping[str, int]]) -> list[tuple[str, s
     return [("" if number else "sources", line) for number, line in enumerate(lines)]
 
 
+def sources_notes(manifests: list[Manifest]) -> list[str]:
+    return _remarks({_folder(manifest): notes_of(manifest) for manifest in manifests})
+
+
 def sources_json(manifests: list[Manifest]) -> dict[str, Any]:
     return {
         "sources": {
             manifest.source["value"]: summary_json(manifest) for manifest in manifests if manifest.source
         },
-        "notes": _remarks({_folder(manifest): notes_of(manifest) for manifest in manifests}),
-        "warnings": _remarks({_folder(manifest): manifest.warnings for manifest in manifests}),
+        "notes": sources_notes(manifests),
+        "warnings": [],  # as for one dataset
     }
 
 
@@ -53,10 +57,7 @@ def sources_lines(manifests: list[Manifest]) -> list[str]:
             {n: c for n, c in manifest.counts["dropped"].items() if n.startswith(("dupl", "trunc"))}
         )
     rows = {split: sum(manifest.counts[split].get("rows", 0) for manifest in manifests) for split in SPLITS}
-    largest, summary = (
-        max(manifests, key=lambda manifest: manifest.counts["in"]["tokens"]),
-        sources_json(manifests),
-    )
+    largest = max(manifests, key=lambda manifest: manifest.counts["in"]["tokens"])
     entries = [
         input_entry(corpus["in"]),
         *(("sample", f'"{text}"') for text in largest.samples),
@@ -68,8 +69,7 @@ def sources_lines(manifests: list[Manifest]) -> list[str]:
         ("recipe", recipe_line(largest.config)),
         *largest_sources({_folder(manifest): manifest.counts["in"] for manifest in manifests}),
         *((split, counted(count, "row")) for split, count in rows.items() if count),
-        *(("note", note) for note in summary["notes"]),
-        *(("WARNING", warning) for warning in summary["warnings"]),
+        *(("note", note) for note in sources_notes(manifests)),
     ]
     return [entry_line(label, content) for label, content in entries]
 

@@ -17,17 +17,18 @@ from maskmill.pipeline.runners.resources import usable_cores
 from maskmill.pipeline.runners.workers import THREADS_SPEEDUP, Workers, choose_workers
 from maskmill.schemas import storage
 from maskmill.schemas.config import Config
+from maskmill.schemas.doubts import refuse
 from maskmill.schemas.manifest import MANIFEST_NAME, SPLITS
 from maskmill.schemas.tally import VALIDATION_FILES, sum_tallies
-from maskmill.transforms.read import review
+from maskmill.transforms.read.corpus_checks import reading_doubts
 from maskmill.transforms.read.files.workload import Workload, plan_workload, stored_bytes
 from maskmill.transforms.read.streams.token_ids import for_reading
+from maskmill.transforms.review.corpus import option_doubts, token_doubts, token_notes, whole_corpus_doubts
+from maskmill.transforms.review.rows import counted_doubts, rate_notes
 from maskmill.transforms.shuffle.layout import stored_tokens
 from maskmill.transforms.tokenize.encoding.library import use_one_thread
 from maskmill.transforms.tokenize.filters import load_exclusions
-from maskmill.transforms.tokenize.losses import loss_warnings
 from maskmill.transforms.tokenize.tokenizer.loading import load_tokenizer
-from maskmill.transforms.write.warnings import corpus_warnings, find_warnings
 
 # Costs that a trial run can't measure. docs/plan.md compares the estimates with real builds.
 _START_SECONDS = 2.5  # importing Beam and loading the kernels
@@ -60,7 +61,7 @@ class Plan:
     seconds: float
     samples: list[str]  # the start of two documents, as they were read
     notes: list[str]
-    warnings: list[str]
+    warnings: list[str]  # why the build will stop
 
 
 def plan(
@@ -88,9 +89,9 @@ def plan(
     reading = for_reading(config, tokenizer.vocabulary)
     sample = sample_corpus(workload.slices, reading)
     tally = sum_tallies([workload.tally, sample.tally])
-    warnings = [*tokenizer.warnings, *tally.warning_lines()]
-    if sample.share_read >= 1:  # these compare all files
-        warnings += review(tally, config)
+    doubts, odd = reading_doubts(
+        tally, config, size=sum(map(stored_bytes, workload.tasks)), has_every_format=sample.share_read >= 1
+    )
 
     exclusions = load_exclusions(reading, workload.slices)
     counts, tokenized, shards, writing_seconds, sources, remarks = extrapolate(
@@ -136,13 +137,15 @@ def plan(
         notes.append(
             f"the figures rest on the {kept:,} of {len(sample.texts):,} sampled documents that pass the filters"
         )
-    warnings += [
-        *remarks,
-        *loss_warnings(dataclasses.replace(tokenized.census.tally, counts=counts), tokenizer),
-        *corpus_warnings(counts),
-        *find_warnings(counts, config, tokenizer.vocabulary.frame),
-    ]
-    warnings = sorted(set(warnings))  # as the build lists them
+    doubts += [*tokenizer.doubts, *option_doubts(config, counts)]
+    doubts += token_doubts(dataclasses.replace(tokenized.census.tally, counts=counts))
+    doubts += counted_doubts(counts, config, tokenizer.vocabulary.frame)
+    if sample.is_everything:
+        doubts += whole_corpus_doubts(config, counts, counts["validation.text_tokens"])
+    allowed = [doubt for doubt in doubts if doubt.allow in (config.allow or ())]
+    notes += [*remarks, *token_notes(counts), *rate_notes(counts, config, tokenizer.vocabulary.frame)]
+    notes += [*odd, *refuse(allowed, config.allow)]
+    warnings = [f"the build will stop: {doubt}" for doubt in doubts if doubt not in allowed]
     if output:
         warnings += _output_warnings(output, temp_dir, overwrite, totals["bytes"], temporary_bytes)
     return Plan(

@@ -12,7 +12,7 @@ from maskmill.schemas.manifest import SPLITS
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.mask.masked_shard import tokenizer_weights
 from maskmill.transforms.shuffle.layout import ShardPlan, plan_shards
-from maskmill.transforms.shuffle.sources import plan_datasets
+from maskmill.transforms.shuffle.sources import plan_unjudged
 from maskmill.transforms.tokenize.census import Census
 from maskmill.transforms.tokenize.filters import Exclusions
 from maskmill.transforms.tokenize.source_counts import check_values, source_number
@@ -27,7 +27,7 @@ class Extrapolated(NamedTuple):
     shards: list[ShardPlan]
     writing_seconds: float  # of CPU
     sources: dict[str, dict[str, int]]
-    warnings: list[str]
+    notes: list[str]
 
 
 def extrapolate(
@@ -47,7 +47,7 @@ def extrapolate(
     if not sample.is_everything and not census.tokens.total():
         raise DataError("the sample has no text to tokenize; check the input, --text-field and any filters")
     checked = dataclasses.replace(census, tally=Tally(census.tally.counts + dropped_in(sample.counts)))
-    datasets, tally = plan_datasets(checked, trial)  # raises what the build would
+    datasets, tally = plan_unjudged(checked, trial)  # raises what the build would
 
     def store(shard: ShardPlan, reserve: bytes = census.reserve, text: Tokenized = tokenized) -> Stored:
         return store_sample(text, shard, reserve, tokenizer.vocabulary, trial, weights)
@@ -66,7 +66,7 @@ def extrapolate(
         }
         shards = [shard for dataset in datasets for shard in dataset.shards]
         return Extrapolated(
-            counts, tokenized, shards, sum(s.seconds for s in stored), sources, tally.warning_lines()
+            counts, tokenized, shards, sum(s.seconds for s in stored), sources, tally.note_lines()
         )
 
     scale, read = sample.scale, sample.counts.copy()

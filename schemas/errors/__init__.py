@@ -45,7 +45,7 @@ def spelled_as(keywords: Collection[str], words: Collection[str]) -> Iterator[No
             return found[0]
         keyword = keyword.removesuffix("_input")  # `build` calls --validation-input `validation`
         if following in words:
-            return f'{keyword}="{following}"'
+            return f'allow=["{following}"]' if keyword == "allow" else f'{keyword}="{following}"'
         if following and (following[0].isdigit() or following.title() in ("True", "False")):
             return f"{keyword}={following.capitalize()}"
         value = "True" if keyword in ("overwrite", "dedup", "add_missing_tokens") else ""

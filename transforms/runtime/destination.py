@@ -11,6 +11,7 @@ Its work folder holds:
     lease       on an object store, who is building
     superseded  the files of the dataset that is being replaced
     committed   the job, and a hash of each manifest that it is writing
+    summary     what the finished build has to say and its manifests don't hold, until its caller has read that
 
 With --sources-by, the datasets lie in folders of the output folder, and share its work folder.
 """
@@ -26,13 +27,13 @@ import tempfile
 import uuid
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, BinaryIO
-from urllib.parse import unquote
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 import pyarrow as pa
 
 from maskmill.schemas import storage
+from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError, UsageError
 from maskmill.schemas.manifest import (
     FORMAT_VERSION,
@@ -56,6 +57,8 @@ def name_of(manifest: Manifest) -> str:
 
 def recipe_of(options: object, tokenizer: Tokenizer) -> str:
     """Names all that decides a result besides the text."""
+    if isinstance(options, Config):  # so that a rerun with --allow keeps what was done
+        options = dataclasses.replace(options, allow=None)
     versions: list[object] = [
         FORMAT_VERSION,
         RECIPE_VERSION,
@@ -64,6 +67,14 @@ def recipe_of(options: object, tokenizer: Tokenizer) -> str:
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         versions.append(importlib.metadata.version("maskmill"))
     return name_for(options, tokenizer.digest, versions)
+
+
+class Summary(NamedTuple):
+    """Raw text and paths, which a manifest leaves out as it may be published."""
+
+    samples: dict[str, list[str]]  # by a dataset's folder, the start of two documents
+    notes: dict[str, str]  # for a manifest's note, the same with the files' names
+    more_notes: list[str]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -82,18 +93,24 @@ class Destination:
         return storage.join(self.folder, WORK_FOLDER, *names)
 
     def current_manifests(self, *, with_others: bool = False) -> dict[str, Manifest]:
-        """The datasets that this build would replace, by their folders. The output folder's own is "".
+        """The datasets that this build may replace, by their folders. The output folder's own is "".
 
-        Others are those in its folders that --sources-by didn't make.
+        Others lie in its folders, but not where --sources-by put them: a copy, or a dataset behind a link.
         """
         found = {"": self.current_manifest()}
         for entry in storage.list_files(self.folder) if self.has_sources else ():
             folder, _, name = entry.location[len(self.folder) + 1 :].partition("/")
-            if name == MANIFEST_NAME:
+            if name == MANIFEST_NAME and not self.is_behind_link(f"{folder}/{name}"):
                 with contextlib.suppress(UsageError):
-                    if (manifest := self.current_manifest(folder)) and (manifest.source or with_others):
+                    manifest = self.current_manifest(folder)
+                    if manifest and (with_others or (manifest.source or {}).get("folder") == folder):
                         found[folder] = manifest
         return {folder: manifest for folder, manifest in found.items() if manifest}
+
+    def is_behind_link(self, name: str) -> bool:
+        """Whether a folder between the output folder and this file is a link, and so may lead out of it."""
+        folders = [name.rsplit("/", up)[0] for up in range(1, name.count("/") + 1)]
+        return not storage.is_remote(self.folder) and any(os.path.islink(self.path(f)) for f in folders)
 
     def current_manifest(self, folder: str = "") -> Manifest | None:
         location = self.path(storage.join(folder, MANIFEST_NAME))
@@ -135,9 +152,8 @@ class Destination:
             return None
 
     def claimed(self) -> list[str]:
-        """Earlier releases wrote "/" as "%2F"."""
         folder = self.work("claims")
-        return [unquote(entry.location[len(folder) + 1 :]) for entry in storage.list_files(folder)]
+        return [entry.location[len(folder) + 1 :] for entry in storage.list_files(folder)]
 
     @contextlib.contextmanager
     def scratch_file(self) -> Iterator[BinaryIO]:
@@ -155,6 +171,11 @@ class Destination:
             storage.delete(path)
 
     def _claim(self, name: str) -> None:
+        if self.is_behind_link(name):
+            raise UsageError(
+                f"{os.path.dirname(self.path(name))} is a link, and a build writes nothing outside --output; "
+                "remove the link, or choose another --output"
+            )
         # A source's folder and a file's name together may be too long for the name of a file.
         if name != MANIFEST_NAME:
             storage.write_bytes(self.work("claims", name), b"")

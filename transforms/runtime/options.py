@@ -12,6 +12,7 @@ _OWN = {
     "Shuffle": ("shard_tokens", "num_shards"),
     "Pack": ("packing", "short_seq_prob", "dedup"),
     "Mask": MASKING_OPTIONS,
+    "Write": ("allow",),
 }
 #: Every step from `Tokenize` on depends on these.
 _COMMON = ("tokenizer", "objective", "max_seq_length", "seed", "sources_by")
@@ -34,8 +35,8 @@ def after_step(step: str, made_with: Config, config: Config) -> Config:
 
 
 def check_same(step: str, made_with: Config, config: Config, names: Iterable[str] = ()) -> None:
-    """Compares the named options, or else all but those for reading."""
-    for name in names or [name for name in vars(config) if name not in (*READING_OPTIONS, "where")]:
+    """Compares the named options, or else all but those for reading and `allow`."""
+    for name in names or [name for name in vars(config) if name not in (*READING_OPTIONS, "where", "allow")]:
         if getattr(made_with, name) != getattr(config, name):
             raise UsageError(
                 f"{step} and an earlier step were given different configs: {name} is {getattr(config, name)!r} "

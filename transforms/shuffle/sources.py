@@ -3,22 +3,28 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from maskmill.schemas.config import Config, makes_pairs
+from maskmill.schemas.doubts import Doubt, refuse
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.manifest import MANIFEST_NAME, SPLITS
-from maskmill.schemas.tally import Tally, sum_tallies
+from maskmill.schemas.tally import Note, Tally, sum_tallies
+from maskmill.transforms.read.corpus_checks import ODD_SHARE, reading_doubts
+from maskmill.transforms.review.corpus import option_doubts, token_doubts, unknown_share, whole_corpus_doubts
+from maskmill.transforms.review.rows import foreseen_doubts
 from maskmill.transforms.shuffle.layout import ShardPlan, check_census, plan_shards
 from maskmill.transforms.tokenize.blocks import SPLIT_KEYS, decode_block, empty_block, encode_block, key_range
 from maskmill.transforms.tokenize.census import Census
 from maskmill.transforms.tokenize.source_counts import NO_SAMPLE, source_number
+from maskmill.transforms.tokenize.unknown_text import MOST_UNKNOWN
 
 _LONGEST_NAME, _LONGEST_ESCAPED = 100, 40  # bytes and characters; a file system allows 255 bytes
+_SMALL_SOURCE_BYTES = 100_000
 _LEFT_OUT = "dropped.in_small_sources"
 
 
@@ -36,14 +42,58 @@ class PlannedDataset(NamedTuple):
 
 
 def plan_datasets(census: Census, config: Config) -> tuple[list[PlannedDataset], Tally]:
-    """Also returns the whole corpus's tally, in which sources that are too small to build count as dropped."""
-    if not config.sources_by:
-        return [
-            PlannedDataset(None, plan_shards(census, config), census.digest, census.reserve)
-        ], census.tally
+    """Refuses a doubtful corpus. Else also returns its tally, where sources too small to build count as dropped."""
+    doubts, notes = reading_doubts(census.tally, config)
+    counts = census.tally.counts
+    doubts += [*option_doubts(config, counts), *foreseen_doubts(counts, config), *token_doubts(census.tally)]
+    try:
+        datasets, tally = plan_unjudged(census, config)
+    except DataError as error:
+        if any(doubt.allow not in (config.allow or ()) for doubt in doubts):  # which may well be the cause
+            refuse([*doubts, Doubt(error.message, "")], config.allow)
+        raise
+    doubts += whole_corpus_doubts(config, tally.counts, census.tokens["validation"])
+    if config.sources_by:
+        doubts += _source_doubts(datasets, {doubt.allow for doubt in doubts}, tally)
+    tally.verdicts = [*notes, *refuse(doubts, config.allow)]
+    return datasets, tally
+
+
+def plan_unjudged(census: Census, config: Config) -> tuple[list[PlannedDataset], Tally]:
+    tally = sum_tallies([census.tally])
+    if config.sources_by:
+        return _plan_sources(census, config, tally), tally
+    return [PlannedDataset(None, plan_shards(census, config), census.digest, census.reserve)], tally
+
+
+def _source_doubts(datasets: list[PlannedDataset], known: set[str], tally: Tally) -> Iterator[Doubt]:
+    """A small source among many raises none. `known` names the doubts about the whole corpus."""
+    counts = {d.source.folder: d.source.tally.counts for d in datasets if d.source}
+    total = sum(own["in.text_bytes"] for own in counts.values())
+    unknown = [
+        folder
+        for folder, own in sorted(counts.items())
+        if unknown_share(own) > MOST_UNKNOWN
+        and own["in.text_bytes"] >= min(_SMALL_SOURCE_BYTES, ODD_SHARE * total)
+    ]
+    if unknown and "unknown-tokens" not in known:
+        problem = f"over {MOST_UNKNOWN:.0%} of the text of some sources becomes the unknown token"
+        remedy = "use a --tokenizer that covers them, or leave them out with --where"
+        yield Doubt(problem, remedy, "unknown-tokens", str(Note(len(unknown), unknown[:5])))
+    lacking = sorted(d.source.folder for d in datasets if d.source and d.shards[-1].split != "validation")
+    if len(lacking) < len(datasets):
+        for folder in lacking:
+            tally.note("some sources have no validation split", folder)
+        if 2 * sum(counts[folder]["in.text_bytes"] for folder in lacking) > total:
+            problem = "the sources with most of the text have no validation split"
+            remedy = "raise --validation-fraction, or add them to --validation-input"
+            yield Doubt(problem, remedy, "empty-validation", str(Note(len(lacking), lacking[:5])))
+
+
+def _plan_sources(census: Census, config: Config, tally: Tally) -> list[PlannedDataset]:
     if not census.tokens["train"]:
         check_census(census, config)
-    tally, by_group, samples = sum_tallies([census.tally]), census.sources.by_group(), census.sources.samples
+    by_group, samples = census.sources.by_group(), census.sources.samples
     reserve = decode_block(census.reserve) if census.reserve else empty_block()
     numbers, datasets, folders = {value: source_number(value) for value in samples}, [], folder_names(samples)
     for value in sorted(numbers, key=numbers.__getitem__):
@@ -61,12 +111,12 @@ def plan_datasets(census: Census, config: Config) -> tuple[list[PlannedDataset],
             needed = (
                 "two training documents, which pairs need" if makes_pairs(config) else "a training document"
             )
-            tally.warn(f"no dataset is written for values without {needed}", repr(value[:_LONGEST_ESCAPED]))
+            tally.note(f"no dataset is written for values without {needed}", repr(value[:_LONGEST_ESCAPED]))
             for own in counts.values():
                 _leave_out(own, tally)
             continue
         if not has_text["validation"] and counts["validation"]["in.tokens"]:
-            tally.warn("a source's only validation document is left out, as pairs need two", folders[value])
+            tally.note("a source's only validation document is left out, as pairs need two", folders[value])
             counts["validation"] = _leave_out(counts["validation"], tally)
         own_census = Census(reserve=bytes(encode_block(own_reserve)) if makes_pairs(config) else b"")
         for split, own in counts.items():
@@ -83,7 +133,7 @@ def plan_datasets(census: Census, config: Config) -> tuple[list[PlannedDataset],
         raise DataError(
             "no value of --sources-by has the two documents that pairs need; is that field an id?"
         )
-    return datasets, tally
+    return datasets
 
 
 def _leave_out(counts: Counter[str], corpus: Tally) -> Counter[str]:

@@ -14,7 +14,6 @@ import numpy as np
 from maskmill.schemas.config import Config, keyword_errors
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.numeric.arrays import bounds_of
-from maskmill.transforms.read import review
 from maskmill.transforms.runtime.context import Context, context_of
 from maskmill.transforms.runtime.destination import Destination, name_for
 from maskmill.transforms.runtime.elements import ConfiguredTransform, LazyCoder
@@ -123,7 +122,6 @@ def _lay_out(
 ) -> _Layout:
     with monitor.reporting_errors():
         census = sum_censuses([corpus.census])  # a copy, as Beam's elements must not be changed
-        census.tally.warn_of_corpus(review(census.tally, config) if census.tally.counts["in.files"] else [])
         datasets, tally = plan_datasets(census, config)
     plans = [plan for dataset in datasets for plan in dataset.shards]
     sizes = [stored_tokens(plan.tokens, config, plan.split) for plan in plans]

@@ -1,4 +1,4 @@
-"""Counts the text that a tokenizer loses without a trace in the ids, and warns of it.
+"""Counts the text that a tokenizer loses without a trace in the ids.
 
 The usual tokenizers can lose nothing, and cost only the search for special tokens.
 """
@@ -6,23 +6,21 @@ The usual tokenizers can lose nothing, and cost only the search for special toke
 import dataclasses
 import json
 import re
-import shlex
+from collections import Counter
 
 import numpy as np
 
-from maskmill.schemas.tally import Tally
+from maskmill.schemas.tally import REVIEWED, Tally
 from maskmill.transforms.tokenize.encoding.encoder import Encoder
-from maskmill.transforms.tokenize.tokenizer.definition import (
-    has_bert_normalizer,
-    is_byte_level,
-    token_ids,
-)
+from maskmill.transforms.tokenize.tokenizer.definition import token_ids
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
-from maskmill.transforms.tokenize.unknown_text import unknown_warnings
 
-_DROPPED = "dropped.unknown_characters"
-_STRIPPED = "in.stripped_characters"
-_SPLIT = "split_tokens."
+DROPPED = "dropped.unknown_characters"
+STRIPPED = "in.stripped_characters"
+#: Followed by a special token: how often the corpus has it, and whether --keep-tokens can't keep it.
+SPLIT, RESERVED = "split_tokens.", REVIEWED + "reserved."
+#: Count the documents that have a token of either kind.
+WITH_SPLIT_TOKENS, WITH_RESERVED_TOKENS = REVIEWED + "with_split_tokens", REVIEWED + "with_reserved_tokens"
 
 
 class LossCounter:
@@ -42,10 +40,10 @@ class LossCounter:
         """Takes UTF-8 texts. Each is counted by itself, so the sums don't depend on the batches."""
         text = b"\0".join(documents)
         if starts := [start for byte in self._first_bytes if (start := text.find(byte)) >= 0]:
-            tally.counts.update(_SPLIT + token.decode() for token in self._find_tokens(text, min(starts)))
+            self._count_tokens(Counter(self._find_tokens(text, min(starts))), documents, tally)
         if self._any_stripped:
             texts = (document.decode() for document in documents if not document.isascii())
-            tally.counts[_STRIPPED] += sum(len(self._any_stripped.findall(text)) for text in texts)
+            tally.counts[STRIPPED] += sum(len(self._any_stripped.findall(text)) for text in texts)
         if self._risky_bytes and (
             risky := [text for text in documents if len(text.translate(None, self._risky_bytes)) < len(text)]
         ):
@@ -53,7 +51,17 @@ class LossCounter:
                 _marking(self._tokenizer), fast_path=self._fast_path
             )
             ids, _ = self._marking_encoder.encode(risky, Tally())
-            tally.counts[_DROPPED] += int(np.count_nonzero(ids == self._tokenizer.vocabulary.special_ids.pad))
+            tally.counts[DROPPED] += int(np.count_nonzero(ids == self._tokenizer.vocabulary.special_ids.pad))
+
+    def _count_tokens(self, found: Counter[bytes], documents: list[bytes], tally: Tally) -> None:
+        tally.counts.update({SPLIT + token.decode(): count for token, count in found.items()})
+        reserved = {token for token in found if token.decode() in self._tokenizer.reserved_tokens}
+        tally.counts.update(RESERVED + token.decode() for token in reserved)
+        for name, tokens in ((WITH_RESERVED_TOKENS, reserved), (WITH_SPLIT_TOKENS, found.keys() - reserved)):
+            if tokens:
+                tally.counts[name] += sum(
+                    any(token in document for token in tokens) for document in documents
+                )
 
     def _find_tokens(self, text: bytes, start: int) -> list[bytes]:
         """Jumping to each first byte is many times faster than the pattern's own search, where those are rare."""
@@ -67,41 +75,6 @@ class LossCounter:
                 found += [match[0]] if match else []
                 at = match.end() if match else at + 1
         return found
-
-
-def loss_warnings(tally: Tally, tokenizer: Tokenizer) -> list[str]:
-    # `remask` has no example, and keeps the build's warning.
-    counts, warnings = tally.counts, unknown_warnings(tally, tokenizer) if tally.unknown_example else []
-    if dropped := counts[_DROPPED]:
-        unit = "bytes" if is_byte_level(json.loads(tokenizer.definition)) else "characters"
-        warnings.append(
-            f"the tokenizer has no unknown token, so it drops what it doesn't know: {dropped:,} {unit} here; "
-            "use a tokenizer that covers the corpus or has an unknown token"
-        )
-    if stripped := counts[_STRIPPED]:
-        remedy = (
-            "use --strip-accents false"
-            if has_bert_normalizer(json.loads(tokenizer.definition))
-            else "use a tokenizer without the StripAccents step"
-        )
-        warnings.append(
-            f"the tokenizer strips accents and other marks from {stripped:,} characters that its own vocabulary "
-            f"holds with them; unless a pretrained model expects that, {remedy}"
-        )
-    split = {key.removeprefix(_SPLIT): n for key, n in sorted((+counts).items()) if key.startswith(_SPLIT)}
-    reserved = {token: split.pop(token) for token in sorted(tokenizer.reserved_tokens) if token in split}
-    if split:
-        warnings.append(
-            f"special tokens in the corpus were split like ordinary text ({sum(split.values()):,} in all); "
-            f"to keep them whole, use --keep-tokens {shlex.quote(','.join(split))}"
-        )
-    if reserved:
-        warnings.append(
-            f"the corpus has the special tokens {', '.join(f'{token} ({n:,})' for token, n in reserved.items())}, "
-            "which were split like ordinary text; remove them or, where one ends documents in plain text, "
-            "name it with --document-separator"
-        )
-    return warnings
 
 
 def _marking(tokenizer: Tokenizer) -> Tokenizer:

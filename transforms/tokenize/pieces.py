@@ -34,13 +34,13 @@ from maskmill.transforms.tokenize.encoding.encoder import Encoder
 from maskmill.transforms.tokenize.encoding.library import library_version
 from maskmill.transforms.tokenize.filters import Exclusions, load_exclusions, public_ids
 from maskmill.transforms.tokenize.losses import LossCounter
-from maskmill.transforms.tokenize.sentences import piece_texts, split_sentences
+from maskmill.transforms.tokenize.sentences import count_unfit, piece_texts, split_sentences
 from maskmill.transforms.tokenize.sequences import cut_sequences
 from maskmill.transforms.tokenize.tokenizer.decoder import TokenDecoder
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
 from maskmill.transforms.tokenize.unknown_text import (
+    MOST_UNKNOWN,
     UNKNOWN_BYTES,
-    WORTH_A_WARNING,
     UnknownText,
     unknown_example,
 )
@@ -139,6 +139,10 @@ class DocumentTokenizer:
         batch.count_by_source("digest", sum_within(digests.view(np.int64), pieces.counts))
         if makes_pairs(config):
             census.reserve = choose_reserve([self._openings(block)])
+            room = config.max_seq_length - self._vocabulary.frame.size
+            census.tally.counts.update(count_unfit(pieces.sentence_lengths, pieces.sentence_counts, room))
+        for doubt in self._tokenizer.doubts:
+            census.tally.doubt(doubt)
         return block, census
 
     def _sequences(self, documents: list[bytes], kind: TextKind, census: Census) -> _Pieces:
@@ -205,13 +209,14 @@ class DocumentTokenizer:
         if unknown.any() and not kind.has_ids:
             sizes = self._unknown_text.sizes(batch.documents, tokens, bounds, unknown)
         batch.count(UNKNOWN_BYTES, sizes)
-        # An example is slow to find. A corpus that gets the warning has a document that would get it alone.
-        if len(places := np.flatnonzero(sizes > WORTH_A_WARNING * text_bytes)):
+        # An example is slow to find. A corpus that is refused has a document that would be refused alone.
+        if len(places := np.flatnonzero(sizes > MOST_UNKNOWN * text_bytes)):
             first = places[batch.identities[places, 0].argmin()]
             example = (
                 "" if kind.has_ids else unknown_example(batch.documents[first], self._encoder, unknown_id)
             )
-            batch.census.tally.unknown_example = int(batch.identities[first, 0]), example
+            remedy = example and self._unknown_text.remedy(example, self._encoder)
+            batch.census.tally.unknown_example = int(batch.identities[first, 0]), example, remedy
 
     def _openings(self, block: pa.RecordBatch) -> pa.RecordBatch:
         """The first few rows' worth of the documents that may be among the lowest keys of their split."""

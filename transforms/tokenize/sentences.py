@@ -3,9 +3,15 @@
 import itertools
 from collections.abc import Iterator
 
+import numpy as np
+
 from maskmill.schemas.config import Config
+from maskmill.schemas.tally import REVIEWED
+from maskmill.transforms.numeric.arrays import Int64s
 from maskmill.transforms.tokenize.encoding.encoder import character_start
 
+#: Count the tokens that pairs will have to cut off, and the sentences that have no next one to pair with.
+OVERLONG_TOKENS, LONE_SENTENCES = REVIEWED + "overlong_tokens", REVIEWED + "lone_sentences"
 # Tried in this order when a document is too long for one piece.
 _PIECE_ENDS = (b"\n\n", b"\n", b". ", "。".encode(), b" ")
 _WIDEST_WRAP = 160  # characters; nobody wraps text at a greater width
@@ -68,3 +74,9 @@ def _sentences(paragraph: str) -> Iterator[str]:
         if window_end >= len(paragraph) or window_end - searched > _WINDOW // 2:
             searched = window_end
     yield paragraph[start:]
+
+
+def count_unfit(lengths: Int64s, counts: Int64s, room: int) -> dict[str, int]:
+    """Takes each sentence's length, each piece's count of sentences, and the tokens that a pair has room for."""
+    is_lone = (lengths >= room) | np.repeat(counts == 1, counts)
+    return {OVERLONG_TOKENS: int((lengths - room * 2 // 3).clip(0).sum()), LONE_SENTENCES: int(is_lone.sum())}

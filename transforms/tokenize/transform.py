@@ -83,7 +83,7 @@ class _TokenizeFn(beam.DoFn):  # type: ignore[misc]
             if element._origin and element._origin not in self._origins[-1:]:
                 self._origins.append(element._origin)
         elif element is None or isinstance(element, str):
-            document = normalise(element, self._cleaning)
+            document = normalise(element, self._cleaning, self._config.normalize)
             documents, kind = [document] if document else [], TextKind()
         else:
             raise DataError(

@@ -1,7 +1,9 @@
 """How much of the text becomes the unknown token. One such token can stand for a whole line."""
 
 import dataclasses
+import functools
 import json
+import unicodedata
 
 import numpy as np
 
@@ -14,13 +16,15 @@ from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
 
 #: A document's bytes, times the share of its characters that no known token holds.
 UNKNOWN_BYTES = "in.unknown_bytes"
-WORTH_A_WARNING = 0.02
+#: Of the text. A build with more is refused.
+MOST_UNKNOWN = 0.1
 _NO_CHARACTER = b" \t\n\v\f" + bytes(range(0x80, 0xC0))  # spaces, and the later bytes of a character
 _SEARCHED_BYTES, _EXAMPLE_CHARACTERS = 2**12, 24
 
 
 class UnknownText:
     def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
         decoder, vocabulary = TokenDecoder(json.loads(tokenizer.definition)), tokenizer.vocabulary
         lengths = (
             len(decoder.utf8(token).translate(None, _NO_CHARACTER)) for token in range(vocabulary.size)
@@ -40,6 +44,35 @@ class UnknownText:
             sizes[place] = len(documents[place]) * lost // characters
         return sizes
 
+    def remedy(self, example: str, encoder: Encoder) -> str:
+        """One that makes the example known, if there is one."""
+
+        def is_known(text: str, encoder: Encoder = encoder) -> bool:
+            return not any(_unknown_shares([text], encoder, self._tokenizer.vocabulary.special_ids.unk))
+
+        if self._cased_encoder and is_known(example, self._cased_encoder):
+            return "the tokenizer knows that in its own case, so pass --do-lower-case false"
+        changed = {
+            "in its composed form, so pass --normalize nfc": unicodedata.normalize("NFC", example),
+            "in its plain form, so pass --normalize nfkc": unicodedata.normalize("NFKC", example),
+            "in upper case, so convert the text, as FASTA input does": example.upper(),
+            "in lower case, so convert the text": example.lower(),
+            "with a space between its letters, so put them into the text": " ".join(example),
+        }
+        return next(
+            (f"the tokenizer knows that {how}" for how, text in changed.items() if is_known(text)), ""
+        )
+
+    @functools.cached_property
+    def _cased_encoder(self) -> Encoder | None:
+        definition = json.loads(self._tokenizer.definition)
+        if not (lowercases(definition) and has_bert_normalizer(definition)):
+            return None
+        cased = definition | {"normalizer": steps(definition["normalizer"])[0] | {"lowercase": False}}
+        return Encoder(
+            dataclasses.replace(self._tokenizer, definition=json.dumps(cased).encode()), fast_path=False
+        )
+
 
 def unknown_example(document: bytes, encoder: Encoder, unknown_id: int) -> str:
     """A word or a character of the document that becomes the unknown token."""
@@ -55,39 +88,6 @@ def unknown_example(document: bytes, encoder: Encoder, unknown_id: int) -> str:
             shares = _unknown_shares(parts, encoder, unknown_id)
             return next((part for part, share in zip(parts, shares, strict=True) if share == 1), word[:size])
     return ""
-
-
-def unknown_warnings(tally: Tally, tokenizer: Tokenizer) -> list[str]:
-    counts = tally.counts
-    if (share := counts[UNKNOWN_BYTES] / max(1, counts["in.text_bytes"])) <= WORTH_A_WARNING:
-        return []
-    example = tally.unknown_example[1] if tally.unknown_example else ""
-    remedy = example and _remedy(example, tokenizer)
-    return [
-        f"{share:.1%} of the text becomes the unknown token{f', such as {example!r}' * bool(example)}; "
-        + (remedy or "use a --tokenizer that covers the corpus's languages, and check --encoding")
-    ]
-
-
-def _remedy(example: str, tokenizer: Tokenizer) -> str | None:
-    """One that makes the example known."""
-    definition = json.loads(tokenizer.definition)
-
-    def is_known(text: str, tokenizer: Tokenizer = tokenizer) -> bool:
-        return not any(
-            _unknown_shares([text], Encoder(tokenizer, fast_path=False), tokenizer.vocabulary.special_ids.unk)
-        )
-
-    if lowercases(definition) and has_bert_normalizer(definition):
-        cased = definition | {"normalizer": steps(definition["normalizer"])[0] | {"lowercase": False}}
-        if is_known(example, dataclasses.replace(tokenizer, definition=json.dumps(cased).encode())):
-            return "the tokenizer knows that in its own case, so use --do-lower-case false"
-    changed = {
-        "in upper case, so convert the text, as FASTA input does": example.upper(),
-        "in lower case, so convert the text": example.lower(),
-        "with a space between its letters, so put them into the text": " ".join(example),
-    }
-    return next((f"the tokenizer knows that {how}" for how, text in changed.items() if is_known(text)), None)
 
 
 def _unknown_shares(texts: list[str], encoder: Encoder, unknown_id: int | None) -> list[float]:

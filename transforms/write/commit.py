@@ -4,41 +4,50 @@ import contextlib
 import os
 import random
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from maskmill.schemas import storage
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import MaskmillError
 from maskmill.schemas.manifest import MANIFEST_NAME, Manifest, encode_manifest, is_inside_folder, stored_files
-from maskmill.transforms.runtime.destination import Destination, name_for, name_of
+from maskmill.schemas.tally import Note
+from maskmill.transforms.runtime.destination import Destination, Summary, name_for, name_of
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
-from maskmill.transforms.write.manifests import FinishedShard, describe
+from maskmill.transforms.write.manifests import FinishedShard, LostTokensError, describe
 
 _PAUSES = (0.1, 0.2, 0.5, 1)  # seconds, at most
-_REQUESTS_AT_ONCE = 16
+#: With the record of the commit, a rerun can tell that it has only the summary left to show.
+_FOR_THE_CALLER = ("summary", "committed")
+_REQUESTS_AT_ONCE, _NAMED = 16, 20
 
 
 def commit(
     destination: Destination, tokenizer: Tokenizer, config: Config, finished: list[FinishedShard]
 ) -> list[Manifest]:
     """Makes the written shards a dataset, or one for each source."""
-    manifests, files = describe(finished, tokenizer, config)
+    try:
+        manifests, files, summary = describe(finished, tokenizer, config)
+    except LostTokensError:
+        for name in ("tasks", "done"):  # a rerun must not trust them
+            storage.delete_folder(destination.work(name))
+        raise
     for pause in _PAUSES:
         try:
-            return _commit(destination, manifests, files)
+            return _commit(destination, manifests, files, summary)
         except OSError:
             # The runner may run this step twice at once; the first to finish deletes the work folder.
             if not destination.current_manifests():
                 raise
             time.sleep(random.SystemRandom().uniform(0, pause))  # so that they don't collide again
-    return _commit(destination, manifests, files)
+    return _commit(destination, manifests, files, summary)
 
 
 def _commit(
-    destination: Destination, manifests: dict[str, Manifest], files: dict[str, bytes]
+    destination: Destination, manifests: dict[str, Manifest], files: dict[str, bytes], summary: Summary
 ) -> list[Manifest]:
-    replaced, first = destination.current_manifests(), next(iter(manifests))
+    replaced, first = _earlier_build(destination.current_manifests(), manifests), next(iter(manifests))
     encoded = {folder: encode_manifest(manifest) for folder, manifest in manifests.items()}
 
     def check_is_free(folder: str) -> None:
@@ -66,12 +75,50 @@ def _commit(
     _for_each(destination, complete, list(manifests)[1:])
     if replaced:
         destination.save("superseded", [*(destination.load("superseded") or []), *_paths(replaced)])
+    if destination.job:  # else nobody waits to read it
+        destination.save(
+            "summary", summary._replace(more_notes=[*summary.more_notes, *_what_goes(replaced, manifests)])
+        )
     destination.save(
         "committed", [destination.job, {folder: name_for(data) for folder, data in encoded.items()}]
+    )
+    # The old sources go first. A kill then leaves some without a manifest, and never old ones beside new ones.
+    outdated = [f for f, old in replaced.items() if f and old != manifests.get(f)]
+    _for_each(
+        destination, lambda folder: storage.delete(destination.path(f"{folder}/{MANIFEST_NAME}")), outdated
     )
     _for_each(destination, publish, manifests)
     clean_up(destination, manifests)
     return list(manifests.values())
+
+
+def _earlier_build(found: dict[str, Manifest], manifests: dict[str, Manifest]) -> dict[str, Manifest]:
+    """The datasets to replace. Sources of one build have the same counts of its corpus; others were put there."""
+    builds = defaultdict[str, dict[str, Manifest]](dict)
+    for folder, manifest in found.items():
+        builds[repr(manifest.counts.get("corpus"))][folder] = manifest
+    own = [build for build in builds.values() if len(builds) == 1 or build.keys() & {"", *manifests}]
+    return {folder: manifest for build in own for folder, manifest in build.items()}
+
+
+def _what_goes(replaced: dict[str, Manifest], manifests: dict[str, Manifest]) -> Iterator[str]:
+    for verb, folders in (
+        ("replaced", replaced.keys() & manifests.keys()),
+        ("deleted", replaced.keys() - manifests.keys()),
+    ):
+        if "" in folders:
+            yield f"{verb} the earlier dataset in this folder"
+        if names := sorted(folders - {""}):
+            yield f"{verb} the earlier build's sources: {Note(len(names), names[:_NAMED])}"
+
+
+def take_summary(destination: Destination) -> Summary | None:
+    """For the caller of a finished job. It is the last of the work folder."""
+    summary: Summary | None = destination.load("summary", Summary)
+    for name in _FOR_THE_CALLER:
+        storage.delete(destination.work(name))
+    storage.delete_if_empty(destination.work())
+    return summary
 
 
 def finish_interrupted_commit(destination: Destination) -> dict[str, Manifest] | None:
@@ -91,16 +138,28 @@ def clean_up(destination: Destination, manifests: Mapping[str, Manifest]) -> Non
     for folder in () if storage.is_remote(destination.folder) else {"", *manifests}:
         _sync(destination.path(folder))
     delete_unlisted(destination, manifests)
-    # The record of the commit goes last, so that a rerun can still tell that it has only this left to do.
     for name in ("runs", "tasks", "scratch"):
         storage.delete_folder(destination.work(name))
-    storage.delete_folder(destination.work())
+    if not destination.job:
+        return storage.delete_folder(destination.work())
+    for entry in storage.list_files(destination.work()):
+        if entry.location not in map(destination.work, (*_FOR_THE_CALLER, "lease")):
+            storage.delete(entry.location)
 
 
 def delete_unlisted(destination: Destination, manifests: Mapping[str, Manifest]) -> None:
     """Deletes the files that builds made and the manifests don't list. No other file is touched."""
     own = {*destination.claimed(), *(destination.load("superseded") or [])}
-    unlisted = list(filter(is_inside_folder, own.difference(_paths(manifests))))
+    _, published = destination.load("committed") or (None, dict[str, str]())
+    if any(f and (f not in manifests or name_of(manifests[f]) != name) for f, name in published.items()):
+        # A kill left the sources half replaced. Those that remain would pass for the whole group.
+        manifests = {f: manifest for f, manifest in manifests.items() if f"{f}/{MANIFEST_NAME}" not in own}
+        storage.delete(destination.work("committed"))
+    unlisted = [
+        n
+        for n in own.difference(_paths(manifests))
+        if is_inside_folder(n) and not destination.is_behind_link(n)
+    ]
     # A manifest goes before its shards.
     for name in sorted(unlisted, key=lambda name: not name.endswith(MANIFEST_NAME)):
         storage.delete(destination.path(name))

@@ -5,20 +5,26 @@ import dataclasses
 import hashlib
 import json
 from collections import Counter, defaultdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from maskmill.schemas.config import Config, makes_pairs, packs_rows
+from maskmill.schemas.doubts import refuse
 from maskmill.schemas.errors import MaskmillError
 from maskmill.schemas.manifest import SPLITS, Manifest, Shard, StoredFile, format_version_of
-from maskmill.schemas.tally import CORPUS, TOKENIZED_WITH, Tally, sum_tallies
+from maskmill.schemas.tally import CORPUS, REVIEWED, TOKENIZED_WITH, Tally, sum_tallies
+from maskmill.transforms.review.corpus import token_notes
+from maskmill.transforms.review.rows import counted_doubts, rate_notes
+from maskmill.transforms.runtime.destination import Summary
 from maskmill.transforms.shuffle.sources import Source
-from maskmill.transforms.tokenize.losses import loss_warnings
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, Vocabulary
-from maskmill.transforms.tokenize.unknown_text import unknown_warnings
-from maskmill.transforms.write.warnings import corpus_warnings, find_warnings
+from maskmill.transforms.tokenize.unknown_text import UNKNOWN_BYTES
 from maskmill.transforms.write.writer import Written
+
+
+class LostTokensError(MaskmillError):
+    """The shards don't hold the tokens that were read."""
 
 
 class FinishedShard(NamedTuple):
@@ -29,17 +35,20 @@ class FinishedShard(NamedTuple):
 
 def describe(
     finished: list[FinishedShard], tokenizer: Tokenizer, config: Config
-) -> tuple[dict[str, Manifest], dict[str, bytes]]:
-    """The manifests by their folders in the output, and the small files that go into each of these folders."""
+) -> tuple[dict[str, Manifest], dict[str, bytes], Summary]:
+    """The manifests by their folders in the output, the small files for each of these folders, and the summary."""
     corpus, vocabulary = sum_tallies(shard.input_tally for shard in finished), tokenizer.vocabulary
-    _check_counts(
-        sum_tallies([corpus, *(Tally(s.written.tally.counts) for s in finished)]).counts, vocabulary, config
-    )
-    notes = [*tokenizer.notes, *corpus.note_lines()]
-    warnings = [*tokenizer.warnings, *loss_warnings(corpus, tokenizer), *corpus.warning_lines()]
-    warnings += corpus_warnings(corpus.counts)
+    total = sum_tallies([corpus, *(Tally(s.written.tally.counts) for s in finished)]).counts
+    _check_counts(total, vocabulary, config)
+    allowed = refuse(counted_doubts(total, config, vocabulary.frame), config.allow)
+    counted = tuple(verdict[verdict.rindex("--allow") :] for verdict in allowed)  # these replace the foreseen
+    verdicts = [*(verdict for verdict in corpus.verdicts if not verdict.endswith(counted)), *allowed]
+    summary = Summary({}, dict(zip(corpus.public_note_lines(), corpus.note_lines(), strict=True)), verdicts)
+    notes = [*tokenizer.notes, *summary.notes]
     versions = [name for name in sorted(+corpus.counts) if name.startswith(TOKENIZED_WITH)]
-    counts = Counter({name: count for name, count in corpus.counts.items() if name not in versions})
+    counts = Counter(
+        {n: count for n, count in corpus.counts.items() if not n.startswith((TOKENIZED_WITH, REVIEWED))}
+    )
     folder, bad_records = f"tokenizer-{tokenizer.digest}", _bad_records(corpus)
     files = {
         f"{folder}/tokenizer.json": tokenizer.definition,
@@ -49,6 +58,9 @@ def describe(
     listed = tuple(
         StoredFile(path=p, bytes=len(d), checksum=hashlib.sha256(d).hexdigest()) for p, d in files.items()
     )
+
+    # Only unknown tokens and copies are counted by source.
+    of_corpus = list(token_notes(counts - Counter({UNKNOWN_BYTES: counts[UNKNOWN_BYTES]})))
 
     def manifest_of(source: Source | None, written: list[Written]) -> Manifest:
         read = dataclasses.replace(corpus, counts=counts)
@@ -64,13 +76,13 @@ def describe(
         )
         made, asked = sum(shard.split == "train" for shard in shards), config.num_shards or 0
         shortfall = [f"the text fills only {made} of the {asked} shards asked for"] * (made < asked)
-        unknown = unknown_warnings(tally, tokenizer) if source else []
+        facts = [*of_corpus, *token_notes(tally.counts)]
+        facts += [*rate_notes(tally.counts, config, vocabulary.frame), *shortfall]
+        summary.samples[source.folder if source else ""] = [text for _, text in tally.samples]
         return Manifest(
             format_version=format_version_of(config),
             fingerprint=_fingerprint(shards, vocabulary),
-            config=dataclasses.replace(
-                config, packing="best-fit" if packs_rows(config) else "none", sources_by=None
-            ),
+            config=_stored_config(config),
             vocab_size=vocabulary.size,
             vocabulary_hash=vocabulary.tokens_hash,
             tokenizers_version=", ".join(name.removeprefix(TOKENIZED_WITH) for name in versions) or None,
@@ -79,7 +91,6 @@ def describe(
             tokenizer=folder,
             bad_records=next(iter(bad_records), None),
             counts=_grouped(tally.counts),
-            samples=tuple(text for _, text in tally.samples),
             document_sample={
                 split: base64.b64encode(np.array(hashes, ">u8").data).decode()
                 for split, hashes in sorted(tally.document_sample.items())
@@ -88,10 +99,7 @@ def describe(
             or None,
             source=source
             and {"field": str(config.sources_by), "value": source.value, "folder": source.folder},
-            notes=tuple(dict.fromkeys([*notes, *shortfall])),
-            warnings=tuple(
-                sorted({*warnings, *find_warnings(tally.counts, config, vocabulary.frame), *unknown})
-            ),
+            notes=tuple(dict.fromkeys([*notes, *facts])),
             files=listed,
             shards=tuple(shards),
         )
@@ -102,7 +110,20 @@ def describe(
     manifests = {
         name: manifest_of(own[0].source, [s.written for s in own]) for name, own in sorted(by_folder.items())
     }
-    return manifests, files
+    return manifests, files, summary
+
+
+def _stored_config(config: Config) -> Config:
+    """Of a path that says where the user keeps things, only its last name is left."""
+    paths = {name: getattr(config, name) or "" for name in ("tokenizer", "exclude", "exclude_overlap")}
+    names: dict[str, Any] = {
+        name: path.rstrip("/").rpartition("/")[2] or "."
+        for name, path in paths.items()
+        if path.startswith(("/", "~", "..")) or "://" in path
+    }
+    return dataclasses.replace(
+        config, packing="best-fit" if packs_rows(config) else "none", sources_by=None, **names
+    )
 
 
 def _check_counts(counts: Counter[str], vocabulary: Vocabulary, config: Config) -> None:
@@ -112,10 +133,10 @@ def _check_counts(counts: Counter[str], vocabulary: Vocabulary, config: Config) 
     stored = sum(counts[f"{split}.tokens"] for split in SPLITS) - framing
     expected = counts["in.tokens"] - counts["dropped.duplicate_tokens"]
     if not arrived or arrived != expected or (stored != expected and not makes_pairs(config)):
-        raise MaskmillError(
+        raise LostTokensError(
             f"{expected:,} tokens were read, but {arrived:,} came out of the shuffle and {stored:,} were stored, "
-            "so no manifest is written; if no step of your own dropped a shard, please report this as a bug, "
-            "and delete the output folder before you build again"
+            "so no manifest is written; if no step of your own dropped a shard, please report this as a bug; "
+            "the same command now starts afresh"
         )
 
 

@@ -4,17 +4,18 @@ import fnmatch
 import os
 import re
 import stat
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from maskmill.schemas import storage
+from maskmill.schemas.doubts import Doubt
 from maskmill.schemas.errors import DataError, UsageError
 from maskmill.schemas.manifest import MANIFEST_NAME, WORK_FOLDER
 from maskmill.schemas.storage import Entry
 from maskmill.schemas.storage.hub import split_root
-from maskmill.schemas.tally import Tally
+from maskmill.schemas.tally import Note, Tally
 from maskmill.transforms.read.files import side_files
-from maskmill.transforms.read.formats.format import format_by_name, formats
+from maskmill.transforms.read.files.contents import Contents
+from maskmill.transforms.read.formats.format import UNLISTED, formats
 from maskmill.transforms.read.formats.refusals import is_script_or_log
 
 #: What a folder holds, by name and whether it is a folder (in a bucket, both can share a name), each with its
@@ -28,6 +29,13 @@ _PARTIAL = re.compile(
     r"hf://datasets/[^/]+/[^/]+/(.*/)?partial(-[^/]+)?(?=/)|.*/partial-(train|validation|test)(?=/)"
 )
 _OUTPUT_REMARK = "skipped as maskmill's own output"
+_NAME_THEM = "to read them, name them as inputs too"
+_UNLISTED_SHARD = Doubt("MDS shards are skipped, as no index.json lists them", _NAME_THEM, "skipped-files")
+_PARTIAL_FOLDER = Doubt(
+    "the hub converted only the first 5 GB of a dataset into this folder",
+    "for all of it, read the files of the main branch",
+    "partial-data",
+)
 
 
 def find_files(inputs: Sequence[str], *, exclude: str | None = None) -> tuple[list[Entry], Tally]:
@@ -49,42 +57,33 @@ def find_files(inputs: Sequence[str], *, exclude: str | None = None) -> tuple[li
             ) from None
     files, tally = sorted(search.found.values(), key=lambda file: file.location), search.tally
     tally.counts["in.files"] = len(files)
-    taken = {entry.location for entry in files}
+    contents = Contents({file.location: file.size for file in files})
     if len(inputs) == 1:
         tally.find(side_files.ONE_INPUT, files[0].location)
-    _warn_of_copies(files, tally)
-    for folder in {
-        found[0] for location in taken if "partial" in location and (found := _PARTIAL.match(location))
-    }:
-        tally.warn(
-            "the hub converted only the first 5 GB into this folder; for all, read the main branch", folder
-        )
-    if len(scripts := list(filter(is_script_or_log, taken))) < len(taken):
-        for location in scripts:  # as the shell's own `folder/*` gives them
-            tally.warn("a script, log or settings file was read as text, because an input names it", location)
-    for location, remark in search.skipped.items():
-        if location not in taken:
+    for location, (remark, size) in search.skipped.items():
+        if location not in contents.read:
+            contents.skipped[location] = size
             tally.note(remark, location)
             tally.counts["in.files_passed_over"] += 1
+    for fact in [fact for fact in tally.findings if fact.startswith(UNLISTED)]:
+        del tally.findings[fact]
+        if (location := fact.removeprefix(UNLISTED)) not in contents.read:
+            tally.doubt(_UNLISTED_SHARD, location)
+    partial = (_PARTIAL.match(location) for location in contents.read if "partial" in location)
+    for folder in {found[0] for found in partial if found}:
+        tally.doubt(_PARTIAL_FOLDER, folder)
+    contents.check_copies(tally)
+    contents.check_skipped(tally, _NAME_THEM)
+    contents.check_named(search.named & contents.read.keys(), tally)
     return files, tally
-
-
-def _warn_of_copies(files: list[Entry], tally: Tally) -> None:
-    """Warns of train.csv beside train.jsonl, a.txt beside a.txt.gz, and corpus.zip beside corpus/."""
-    stems = [side_files.without_suffixes(file.location) for file in files]
-    counts = Counter(stems)
-    parents = {file.location.rpartition("/")[0] for file in files}
-    folders = {parent.rsplit("/", up)[0] for parent in parents for up in range(parent.count("/"))}
-    for file, stem in zip(files, stems, strict=True):
-        if counts[stem] > 1 or (stem in folders and format_by_name(file.location) in ("tar", "zip")):
-            tally.warn("the same name was read in two formats, so its text may come twice", file.location)
 
 
 class _Search:
     def __init__(self, exclude: str | None) -> None:
         self.found: dict[str, Entry] = {}  # by real path, so that a link doesn't bring a file twice
         self.tally = Tally()
-        self.skipped: dict[str, str] = {}
+        self.skipped: dict[str, tuple[str, int]] = {}  # each with the reason and its size
+        self.named: set[str] = set()  # files that are inputs themselves
         self._remote_folders: dict[str, Children] = {}
         self._commits: dict[str, str] = {}
         self._excluded = _real(storage.absolute(exclude)) if exclude else None
@@ -108,6 +107,8 @@ class _Search:
             raise UsageError(f"{given}: {problem}; check the path")
         if entry and entry.is_folder:
             files = self._without_scripts(location, files, is_pattern=entry.location != location)
+        else:
+            self.named.add(location)
         for real, file in files:
             known = self.found.get(real)
             if not known or (not file.indexed, file.location) < (not known.indexed, known.location):
@@ -120,26 +121,21 @@ class _Search:
         root, path = split_root(location)
         if root not in self._commits:
             self._commits[root] = storage.at_commit(root)
-            self.tally.note(f"read from the hub at commit {self._commits[root][-40:]}", root)
+            self.tally.notes[f"read from the hub at commit {self._commits[root][-40:]}: {root}"] = Note()
         return self._commits[root] + path
 
     def _without_scripts(
         self, location: str, files: list[tuple[str, Entry]], *, is_pattern: bool
     ) -> list[tuple[str, Entry]]:
         """Scripts and logs are the corpus only where an input has nothing else, as with `*.py`."""
-        scripts = {file.location for _, file in files if is_script_or_log(file.location)}
+        scripts = {file.location: file.size for _, file in files if is_script_or_log(file.location)}
         if not (kept := [(real, file) for real, file in files if file.location not in scripts]):
             if not is_pattern:
-                self.tally.warn(
-                    "this folder holds only scripts, logs or settings, so they were read as text", location
-                )
+                self.tally.note("holds only scripts, logs or settings, so they were read", location)
             return files
-        self.skipped |= dict.fromkeys(sorted(scripts), side_files.SCRIPT_REMARK)
-        contents = side_files.FolderContents(location)
-        for real, file in dict(files).items():
-            if real not in self.found:
-                contents.add(file.location, file.size, is_script=file.location in scripts)
-        contents.report(self.tally)
+        self.skipped |= {script: (side_files.SCRIPT_REMARK, size) for script, size in scripts.items()}
+        new = {file.location: file.size for real, file in dict(kept).items() if real not in self.found}
+        Contents(new).check_formats(self.tally)
         return kept
 
     def _walk(
@@ -154,7 +150,7 @@ class _Search:
         children = self._children(entry.location, real)
         is_output = _is_output(children)
         if is_output and parents:  # an input folder itself may hold text too, so it is sorted file by file
-            self.skipped[entry.location] = _OUTPUT_REMARK
+            self.skipped[entry.location] = _OUTPUT_REMARK, 0
             return
         self._check_for_table(entry.location, children, takes_all=pattern[-1] in ("*", "**"))
         in_datasets_folder = ("dataset_info.json", False) in children
@@ -165,7 +161,7 @@ class _Search:
                 remark = side_files.reason_to_skip(name, in_datasets_folder=in_datasets_folder)
                 remark = _OUTPUT_REMARK if is_output and _OUTPUT_FILE.fullmatch(name) else remark
                 if remark and not is_named:
-                    self.skipped[storage.join(entry.location, name)] = remark
+                    self.skipped[storage.join(entry.location, name)] = remark, child.size if child else 0
                 elif child is None:
                     raise DataError(
                         f"{storage.join(entry.location, name)}: is a broken link, a pipe or a device; "
@@ -180,12 +176,13 @@ class _Search:
         if metadata:
             logs += [f"metadata/{name}" for name, _ in self._children(metadata.location, real)]
         if problem := next(filter(None, map(side_files.table_problem, logs)), None):
+            remedy = "export its current rows as Parquet"
             if takes_all:
                 raise DataError(
-                    f"{folder}: {problem}; export its current rows as Parquet or, "
-                    "if rows were only ever added, name its files as 'FOLDER/**/*.parquet'"
+                    f"{folder}: {problem}; {remedy} or, if rows were only ever added, "
+                    "name its files as 'FOLDER/**/*.parquet' and add --allow table-files"
                 )
-            self.tally.warn(f"this folder {problem}", folder)
+            self.tally.doubt(Doubt(f"a folder {problem}", remedy, "table-files"), folder)
 
     def _children(self, folder: str, real: str) -> Children:
         if not storage.is_remote(folder):

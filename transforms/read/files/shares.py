@@ -28,7 +28,7 @@ class _StripedFile(NamedTuple):
 
     whole: FileSlice
     depth: int
-    doubt: str
+    format_hint: str
     sniffed: Sniffed
 
 
@@ -64,7 +64,7 @@ def _stripe_file(
     # Only the first stripe starts at 0, so only it reports on the file.
     file_slice = striped.whole._replace(start=stripe.offset - striped.sniffed.first_byte)
     file = InputFile(file_slice, source.config, source.tally, io.BytesIO())
-    file.depth, file.doubt, file.lines_before = striped.depth, striped.doubt, lambda: stripe.line
+    file.depth, file.format_hint, file.lines_before = striped.depth, striped.format_hint, lambda: stripe.line
     return file, striped.sniffed._replace(content=chunks, first_byte=stripe.offset)
 
 
@@ -80,7 +80,10 @@ def _deliveries(source: InputFile) -> Generator[Delivery, None, None]:
     def cut(file: InputFile) -> Iterator[Delivery]:
         sniffed = sniff(file)
         if sniffed.format not in archives.MAGIC:
-            yield None, [_StripedFile(file.slice, file.depth, file.doubt, sniffed._replace(content=iter(())))]
+            yield (
+                None,
+                [_StripedFile(file.slice, file.depth, file.format_hint, sniffed._replace(content=iter(())))],
+            )
             stripes = boundaries.stripes(sniffed.content, boundary_of(file, sniffed), sniffed.first_byte)
             yield from itertools.starmap(delivery, stripes)
             return

@@ -2,12 +2,9 @@
 
 import re
 
-from maskmill.schemas.tally import Tally
 from maskmill.transforms.read.formats.format import format_by_name
 from maskmill.transforms.read.streams import compression
 
-#: Prefixes the findings and byte counts of each format in folders that have several, for `review`.
-MIXED = "in.mixed_formats."
 #: A finding: the whole corpus is one folder, pattern or file.
 ONE_INPUT = "one input"
 SCRIPT_REMARK = "skipped as a script, log or settings file"
@@ -29,11 +26,9 @@ _DATASETS_SIDE_FILE = re.compile(r"state\.json|cache-.*\.arrow")
 _TABLE_LOG = re.compile(
     r"(?:^|/)(?:(?P<Delta>_delta_log)|(?P<Hudi>\.hoodie)|(?P<Iceberg>metadata/[^/]*\d[^/]*\.metadata\.json))(?:/|$)"
 )
-#: Scripts and logs that are larger than both of these may well be part of the corpus.
-_NOTABLE_BYTES, _NOTABLE_SHARE = 1 << 20, 0.1
 
 
-def reason_to_skip(name: str, *, in_datasets_folder: bool) -> str | None:
+def reason_to_skip(name: str, *, in_datasets_folder: bool = False) -> str | None:
     """Why a file or folder of this name is never part of a corpus, if it isn't."""
     if name.startswith("."):
         return "skipped as hidden"
@@ -55,28 +50,6 @@ def table_problem(path: str) -> str | None:
     return f"is a table in the {match.lastgroup} format, so its files can hold deleted and outdated rows"
 
 
-class FolderContents:
-    """Sums up the files of one folder, pattern or archive, to warn if they don't look like one corpus."""
-
-    def __init__(self, location: str) -> None:
-        self._location = location
-        self._formats = Tally()
-        self._script_bytes = 0
-
-    def add(self, location: str, size: int, *, is_script: bool) -> None:
-        if is_script:
-            self._script_bytes += size
-        elif size:
-            key = MIXED + (format_by_name(location) or "other")
-            self._formats.find(key, location)
-            self._formats.counts[key] += size
-
-    def report(self, tally: Tally) -> None:
-        if len(self._formats.counts) > 1:
-            tally.add(self._formats)
-        if self._script_bytes > max(_NOTABLE_BYTES, _NOTABLE_SHARE * self._formats.counts.total()):
-            tally.warn(
-                "large scripts or logs were skipped; if they are part of the corpus, "
-                "add them as an input of their own, such as 'FOLDER/**/*.log'",
-                self._location,
-            )
+def may_be_plain_text(location: str) -> bool:
+    """Or an archive of it."""
+    return format_by_name(location) in (None, "text", "tar", "zip")

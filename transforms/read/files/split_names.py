@@ -1,4 +1,4 @@
-"""Notices a corpus's own validation and test files beside its training files. They are still read."""
+"""Notices a corpus's own validation and test files among the files for training."""
 
 import fnmatch
 import os
@@ -7,8 +7,10 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from maskmill.schemas.doubts import Doubt
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read.files.side_files import without_suffixes
+from maskmill.transforms.read.streams.limits import MANY_FILES
 
 _SPLIT = re.compile(
     r"(?<![a-z])(?:(?P<train>train(?:ing)?)|(?P<validation>val(?:id(?:ation)?)?|dev(?:el(?:opment)?)?|eval(?:uation)?)"
@@ -19,35 +21,49 @@ _MOST_PATTERNS = 6
 
 
 class SplitNames:
-    """`wiki.test.raw` is a split if `wiki.train.raw` lies beside it. `test-match.txt` beside `train-fare.txt` isn't."""
+    """`wiki.test.raw` is a split beside `wiki.train.raw` or `wiki.raw`, and `test.txt` beside any corpus.
+
+    `test-match.txt` beside `train-fare.txt` isn't, nor is `Test.txt` among many articles.
+    """
 
     def __init__(self) -> None:
         # By folder and split, the files and folders in it that are named so, each with the other words of its name.
         self._named = defaultdict[tuple[str, str], dict[str, frozenset[str]]](dict)
+        # By folder, the words of some names without a split. Numbered shards all have the same.
+        self._others = defaultdict[str, set[frozenset[str]]](set)
+        self._folders: set[str] = set()
 
     def add(self, location: str) -> None:
-        while _SPLIT.search(location.lower()):
-            location, _, name = location.rpartition("/")
-            if found := _SPLIT.search(lowered := without_suffixes(name).lower()):
-                words = re.findall(r"[^\W_]+", _NUMBER.sub(" ", _SPLIT.sub(" ", lowered)))
-                self._named[location, str(found.lastgroup)][f"{location}/{name}"] = frozenset(words) - {"of"}
+        folder, _, name = location.rpartition("/")
+        found = _SPLIT.search(lowered := without_suffixes(name).lower())
+        if found or len(self._others[folder]) < MANY_FILES:
+            words = frozenset(re.findall(r"[^\W_]+", _NUMBER.sub(" ", _SPLIT.sub(" ", lowered)))) - {"of"}
+            if found:
+                self._named[folder, str(found.lastgroup)][location] = words
+            else:
+                self._others[folder].add(words)
+        if "/" in folder and folder not in self._folders:
+            self._folders.add(folder)
+            self.add(folder)
 
     def held_out(self) -> dict[str, str]:
         """The files and folders that are another split than training, each with that split."""
         found: dict[str, str] = {}
         for (folder, split), named in self._named.items():
-            training = set(self._named.get((folder, "train"), {}).values()) if split != "train" else ()
-            found |= {
-                path: split for path, own in named.items() if any(own <= t or t <= own for t in training)
-            }
+            training, others = set(self._named.get((folder, "train"), {}).values()), self._others[folder]
+            others = others if len(others) < MANY_FILES else set()
+            for path, own in named.items() if split != "train" else ():
+                if any(own <= t or t <= own for t in training) or own in others or (others and not own):
+                    found[path] = split
         return dict(sorted(found.items()))
 
-    def warn(self, tally: Tally, remedy: str) -> None:
+    def check(self, tally: Tally, remedy: str) -> None:
+        problem = "files that are named as validation or test data would be trained on"
         for path in self.held_out():
-            tally.warn(f"validation or test data seems to be read for training; {remedy}; see", path)
+            tally.doubt(Doubt(problem, f"to keep them apart, {remedy}", "test-files"), path)
 
 
-def warn_of_splits(files: list[str], validation: list[str], tally: Tally) -> None:
+def check_splits(files: list[str], validation: list[str], tally: Tally) -> None:
     """`validation` are the files of --validation-input, whose documents are never trained on."""
     names, given = SplitNames(), set(validation)
     for location in (files := [location for location in files if location not in given]):
@@ -63,7 +79,7 @@ def warn_of_splits(files: list[str], validation: list[str], tally: Tally) -> Non
         *_patterns(largest - held_out.keys(), {*held_out, *given}),
         *(f"--validation-input {p}" for p in options),
     ]
-    names.warn(tally, f"to keep it apart, run maskmill build {' '.join(command)} with your other options")
+    names.check(tally, f"run maskmill build {' '.join(command)} with your other options")
 
 
 def _folders_of(path: str) -> list[str]:

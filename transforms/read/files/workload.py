@@ -12,11 +12,12 @@ from maskmill.schemas.storage import Entry
 from maskmill.schemas.tally import VALIDATION_FILES, Tally
 from maskmill.transforms.numeric.dealing import deal
 from maskmill.transforms.read.files.listing import find_files
+from maskmill.transforms.read.files.side_files import may_be_plain_text
 from maskmill.transforms.read.files.slicing import plan_slices
-from maskmill.transforms.read.files.split_names import warn_of_splits
+from maskmill.transforms.read.files.split_names import check_splits
 from maskmill.transforms.read.formats.format import format_by_name, formats
 from maskmill.transforms.read.records.where import parse_where
-from maskmill.transforms.read.streams import compression
+from maskmill.transforms.read.streams import compression, limits
 from maskmill.transforms.read.streams.input_file import FileSlice
 
 #: How many workers share a large compressed file where their real number isn't known.
@@ -78,13 +79,18 @@ def plan_workload(
         )
     files, tally = _listed(inputs, exclude)
     held_out, counts = _listed(validation, exclude) if validation else ([], Tally())
-    warn_of_splits([file.location for file in files], [file.location for file in held_out], tally)
+    check_splits([file.location for file in files], [file.location for file in held_out], tally)
     tally.add(counts)
     tally.counts[VALIDATION_FILES] = len(held_out)
-    tasks = _tasks(files, config, workers, has_relay)
-    tasks += [
-        tuple(part._replace(is_validation=True) for part in task)
-        for task in _tasks(held_out, config, workers, has_relay)
+    # The same for both splits, so that a file that is in both gives the same documents.
+    texts = max(sum(may_be_plain_text(file.location) for file in own) for own in (files, held_out))
+    tasks = [
+        tuple(
+            part._replace(is_validation=own is held_out, text_files=min(texts, limits.MANY_FILES))
+            for part in task
+        )
+        for own in (files, held_out)
+        for task in _tasks(own, config, workers, has_relay)
     ]
     return Workload(tasks, tally)
 

@@ -57,7 +57,7 @@ def _check_stream_end(file: BinaryIO, length: int) -> None:
 ARROW = Format(
     title="Arrow",
     read=_read,
-    options=("text_field", "ids_field", "encoding"),
+    options=("text_field", "ids_field", "ids_dtype", "encoding"),
     suffixes=("arrow", "feather"),
     magic=rb"ARROW1\0\0|\xff\xff\xff\xff",
     is_binary=True,

@@ -78,9 +78,11 @@ def select(source: InputFile, schema: Any, read_first_batch: Callable[[], Any]) 
     )
     paths = fields.choose_text(source, columns)
     if source.config.ids_field:
-        readable, wanted = [Ids, pa.null()], "lists of integers"
+        readable, wanted = [Ids, pa.null(), *(_BYTES if source.config.ids_dtype else ())], "lists of integers"
     for path, kind in leaves:
         if path in paths and kind not in readable:
+            if source.config.ids_field and kind in _BYTES:
+                raise fields.ids_without_type(source, path)
             others = columns._replace(candidates=[other for other in candidates if other != path])
             remedy = "name another with --ids-field" if source.config.ids_field else fields.choices(others)
             raise source.error(f"the column {'.'.join(path)!r} holds {kind}, not {wanted}; {remedy}")
@@ -152,6 +154,13 @@ def documents(
                 source.tally.counts["dropped.null_texts"] += len(values) - len(texts)
             rows: Iterable[int] = (index for index, value in enumerate(values, row + at) if value is not None)
         else:
+            if (
+                has_ids
+                and (crowded := _first_with_too_many_rows(_descend(part, selection.paths[0]))) is not None
+            ):
+                raise source.error(
+                    f"{limits.TOO_MANY_ROWS}; save one list of ids in each row", at=row + at + crowded
+                )
             numbered = enumerate(_records(part, selection.paths), row + at)
             found = [(i, text) for i, record in numbered for text in selection.texts(record, i)]
             rows, texts = [index for index, _ in found], [text for _, text in found]
@@ -159,6 +168,13 @@ def documents(
             found = list(_valid_texts(source, zip(rows, texts, strict=True)))
             rows, texts = [index for index, _ in found], [text for _, text in found]
         yield at + len(part), source.documents(texts, rows)
+
+
+def _first_with_too_many_rows(column: Any) -> int | None:
+    if type(column.type) not in _LISTS or _is_id_list(column.type):
+        return None
+    counts = enumerate(column.value_lengths().to_pylist())
+    return next((place for place, count in counts if (count or 0) > limits.MAX_ROWS_OF_IDS), None)
 
 
 def _descend(column: Any, path: Path) -> Any:

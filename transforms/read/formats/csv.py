@@ -1,5 +1,6 @@
 """Reads the documents of a CSV or TSV file."""
 
+import shlex
 from collections.abc import Iterator
 
 from maskmill.transforms.read.formats import csv_layout, csv_rows
@@ -16,7 +17,7 @@ _DELIMITER_NAMES = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars"}
 
 
 def _read(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
-    usual = "\t" if sniffed.format == "tsv" or source.doubt else ","
+    usual = "\t" if sniffed.format == "tsv" or source.format_hint else ","
     table = csv_layout.find_table(sniffed.head_lines(), source.config, usual_delimiter=usual)
     if csv_layout.is_too_wide(sniffed.head, table):
         raise source.error(f"{csv_rows.TOO_WIDE}; save only the columns that you need, or pass --format text")
@@ -44,13 +45,18 @@ def _note_layout(source: InputFile, table: Table) -> None:
         source.tally.counts["dropped.title_rows"] += table.title_rows
 
 
-def _doubt_about_header(source: InputFile, table: Table) -> str | None:
-    if source.config.header or table.is_named or table.has_name_above_numbers:
+def _doubt_about_header(source: InputFile, table: Table) -> tuple[str, str] | None:
+    """The problem and its remedy."""
+    if source.config.header or table.is_named:
         return None
-    if table.header:
-        return f"the first row ({fields.listed(table.header)}) was taken for a header; if it is data, pass --header no"
-    if table.rows and csv_layout.is_header(first := table.rows[0]):
-        return f"the first row ({fields.listed(first.cells)}) was taken for data; if it is a header, pass --header yes"
+    if name := table.name_below_titles:
+        remedy = f"if {name!r} is the header, pass --text-field {shlex.quote(name)}; else --header yes or --header no"
+        return "the table's first rows may be titles", remedy
+    if table.has_name_above_numbers or table.has_name_above_sentences:
+        return None
+    if table.header or (table.rows and csv_layout.is_header(table.rows[0])):
+        cells = fields.listed(table.header or table.rows[0].cells)
+        return f"the first row ({cells}) may be a header or data", "pass --header yes or --header no"
     return None
 
 
@@ -66,13 +72,13 @@ def _select(source: InputFile, table: Table) -> tuple[Selection, dict[str, int]]
         [(name,) for name in names],
         [(names[index],) for index in used if fields.could_be_text(table.column(index))],
         lambda path: table.column(names.index(path[0])),
-        f"; {doubt}" if doubt else "",
+        f"; {doubt[0]}, so {doubt[1]}" if doubt else "",
     )
     paths = fields.choose_text(source, columns)
     if table.rows:
         fields.record_field(source, paths[0])
     if doubt:
-        source.warn(doubt)
+        source.doubt(*doubt)
     selection = Selection(source, columns, paths, is_csv=True)
     # Two columns can have the same name, such as none at all. If so, only one of them could hold text.
     indices = {names[i]: i for i in used if (names[i],) in paths and fields.could_be_text(table.column(i))}

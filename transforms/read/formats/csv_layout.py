@@ -40,6 +40,32 @@ class Table(NamedTuple):
         return any(not name.isdigit() and not fields.could_be_text(self.column(i)) for i, name in names)
 
     @property
+    def has_name_above_sentences(self) -> bool:
+        """Such as "review", where no row below it is one word. A word with a capital could be a short review."""
+        return any(
+            re.fullmatch(
+                r"[a-z][a-z\d_]*|(?i:review|comment|sentence|content|body|message|description)s?", name
+            )
+            and len(cells := list(filter(None, self.column(index)))) > 1
+            and all(" " in cell.strip() or not cell.isascii() for cell in cells)
+            for index, name in enumerate(self.header or ())
+        )
+
+    @property
+    def name_below_titles(self) -> str | None:
+        """In a table of one column, a single word near the top, with titles above it and phrases below."""
+        if len(self.names) > 1:
+            return None
+        cells = [*(self.header or ()), *self.column(0)]
+        for place, cell in enumerate(cells[:5]):
+            if _is_name(cell, most_words=1) and cell.isascii():
+                below = cells[place + 1 :]
+                is_alone = below and all(" " in other for other in below)
+                has_titles = place and all(_is_name(title, most_words=8) for title in cells[:place])
+                return cell if is_alone and has_titles else None
+        return None
+
+    @property
     def regularity(self) -> float:
         """The share of rows that are as wide as the header."""
         fits = [len(row.cells) == len(self.names) for row in self.rows] or [True]

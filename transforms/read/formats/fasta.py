@@ -14,7 +14,8 @@ from maskmill.transforms.read.streams.input_file import InputFile
 # Lower case marks repeats, and is the same residue.
 _UPPER = bytes.maketrans(string.ascii_lowercase.encode(), string.ascii_uppercase.encode())
 _SPACES = string.whitespace.encode()
-_RESIDUES = f"{string.ascii_uppercase}*-.".encode()  # with the stop and the gaps
+_GAPS, _STOP = b"-.", b"*"
+_RESIDUES = string.ascii_uppercase.encode() + _GAPS + _STOP
 _BOM = b"\xef\xbb\xbf"  # left by joining files
 _BEFORE_HEADER = re.compile(rb"\n(?=[ \t]*(?:%b)?>)" % _BOM)
 _COMMENT = re.compile(rb"^[;#].*\n?", re.MULTILINE)
@@ -53,7 +54,10 @@ def _read(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
                 shown = others[:4].decode(errors="replace")[0]
                 source.reject(line, f"the record's sequence has {shown!r}, which is no residue")
             else:
-                sequences.append(sequence)
+                residues = sequence.translate(None, _GAPS)
+                sequences.append(residues.removesuffix(_STOP))
+                source.tally.counts["dropped.alignment_gaps"] += len(sequence) - len(residues)
+                source.tally.counts["dropped.stop_marks"] += len(residues) - len(sequences[-1])
                 lines.append(line)
             line += record.count(b"\n") + 1
         yield source.documents(sequences, lines)

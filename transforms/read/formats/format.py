@@ -15,6 +15,9 @@ from maskmill.transforms.read.streams import archives, charsets, compression
 from maskmill.transforms.read.streams.decoding import TextChunk, text_chunks
 from maskmill.transforms.read.streams.input_file import InputFile
 
+#: Followed by its location, the finding that a file was left out because no index lists it.
+UNLISTED = "unlisted: "
+
 
 class Sniffed(NamedTuple):
     """An open file, and the choices that were made from its start."""

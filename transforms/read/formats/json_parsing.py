@@ -8,6 +8,7 @@ import operator
 import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -17,14 +18,16 @@ from msgspec import Raw
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read.records import fields
 from maskmill.transforms.read.records.fields import Path
-from maskmill.transforms.read.records.where import BrokenRecord, number
-from maskmill.transforms.read.streams.cleaning import SURROGATES_REPLACED
+from maskmill.transforms.read.records.where import number
+from maskmill.transforms.read.streams import limits
+from maskmill.transforms.read.streams.cleaning import SURROGATES_REPLACED, BrokenRecord
 from maskmill.transforms.read.streams.token_ids import Ids, as_ids
 
 FAILURES = (msgspec.DecodeError, RecursionError, UnicodeError)
 #: A longer string is decoded in pieces: as a str it can take four times its size.
 PIECE_BYTES = 4 << 20
 _MAX_FIELDS, _MAX_ITEMS = 1_000_000, 10_000_000  # more would fill the memory
+_INNER_LIST = re.compile(rb"\[(?<=[\[,\s]\[)(?=\s*[-\d\[\]])")
 
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
@@ -133,6 +136,9 @@ def integers(value: Raw) -> Ids | None:
 def _within_limit(value: Raw) -> Raw:
     if len(value) > _MAX_ITEMS and bytes(value).count(b",") > _MAX_ITEMS:
         raise BrokenRecord(f"a list is over the limit of {_MAX_ITEMS:,} items")
+    most = limits.MAX_ROWS_OF_IDS
+    if len(value) > most and next(islice(_INNER_LIST.finditer(value), most, None), None):
+        raise BrokenRecord(limits.TOO_MANY_ROWS)
     return value
 
 

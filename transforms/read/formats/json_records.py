@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Callable, Sequence
 
 from msgspec import Raw
@@ -12,9 +13,9 @@ from maskmill.transforms.read.formats.json_strings import unescaped
 from maskmill.transforms.read.records import fields
 from maskmill.transforms.read.records.fields import Fields, Path
 from maskmill.transforms.read.records.selection import PANDAS_HINT, Selection
-from maskmill.transforms.read.records.where import BrokenRecord, other_fields
+from maskmill.transforms.read.records.where import other_fields
 from maskmill.transforms.read.streams import limits
-from maskmill.transforms.read.streams.cleaning import sourced
+from maskmill.transforms.read.streams.cleaning import BrokenRecord, sourced
 from maskmill.transforms.read.streams.decoding import flaw
 from maskmill.transforms.read.streams.input_file import InputFile
 
@@ -22,6 +23,8 @@ _SAMPLED_RECORDS = 100
 _SAMPLED_FIELDS = 10_000
 _SAMPLED_DEPTH = 8
 _KERNEL_BYTES = 16 << 10  # less is not worth a kernel's call
+#: Its --json output. It has escaped the text for HTML since the version that added "revid".
+_WIKIEXTRACTOR = re.compile(rb'\{"id": "\d+", "revid": "\d+", "url": "[^"]*\?curid=\d+", "title": ')
 
 
 class TextPicker:
@@ -36,7 +39,8 @@ class TextPicker:
             paths: list[Path] = [()]
             known = known._replace(paths=[])
             if source.config.text_field:
-                source.warn("--text-field doesn't apply, since the records are plain strings")
+                problem = "--text-field has no effect, as the records are plain strings"
+                source.doubt(problem, "leave it out", "unused-options")
         elif known.paths:
             paths = fields.choose_text(
                 source, known, may_fall_back=may_fall_back and not _text_is_object(known.paths)
@@ -51,6 +55,7 @@ class TextPicker:
             paths = [tuple(name.split(".")) for name in fields.wanted_field(source.config).split(",")]
         if paths[0] and (self._fields is None or known.paths):
             fields.record_field(source, paths[0])
+        source.has_entities = bool(first_records and _WIKIEXTRACTOR.match(first_records[0]))
         self._is_fallback = others is not None
         self._selection = Selection(source, known, paths)
         source_path = self._selection.source_path

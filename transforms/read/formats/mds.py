@@ -26,17 +26,20 @@ from maskmill.schemas.manifest import is_inside_folder
 from maskmill.schemas.storage import Entry
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read.formats import json_parsing
-from maskmill.transforms.read.formats.format import Format, Sniffed, format_by_name
+from maskmill.transforms.read.formats.format import UNLISTED, Format, Sniffed, format_by_name
 from maskmill.transforms.read.formats.json_records import describe
 from maskmill.transforms.read.records import fields
 from maskmill.transforms.read.records.selection import Selection
-from maskmill.transforms.read.records.where import BrokenRecord, number
+from maskmill.transforms.read.records.where import number
 from maskmill.transforms.read.streams import limits
+from maskmill.transforms.read.streams.cleaning import BrokenRecord
 from maskmill.transforms.read.streams.decoding import flaw
 from maskmill.transforms.read.streams.input_file import ChunkStream, InputFile, one_line
 from maskmill.transforms.read.streams.token_ids import as_ids
 
 _INDEX = re.compile(rb'"shards"\s*:\s*\[\s*(\]|\{.*"(column_encodings|mds)")', re.DOTALL)
+#: A SHAKE has no length of its own, so mosaicml-streaming can't write one.
+_HASHES = {*xxhash.algorithms_available, *hashlib.algorithms_guaranteed} - {"shake_128", "shake_256"}
 _MOST_SAMPLES = 2**24  # in a shard
 _DESCRIBED_SAMPLES = 100
 _NUMBER_TYPE = re.compile(r"u?int(8|16|32|64)|float(16|32|64)")
@@ -103,10 +106,7 @@ def _follow_indexes(files: list[Entry], tally: Tally) -> list[Entry]:
         elif stem + is_shard not in shards:
             shards[stem + is_shard] = file
             if indexes:
-                tally.warn(
-                    "this MDS shard was skipped, as no index.json lists it; to read it, name it",
-                    file.location,
-                )
+                tally.find(UNLISTED + file.location, file.location)
             else:
                 tally.note("read without an index.json, so a missing shard would go unnoticed", file.location)
                 kept.append(file)
@@ -142,9 +142,7 @@ def _listed_shards(index: str, listed: dict[str, Entry]) -> Iterator[tuple[str, 
             cause = f"has {found.size:,} bytes, but {index} says {form.bytes:,}"
             raise DataError(one_line(f"{found.location}: {cause}; fetch it again"))
         hashes = shard.raw_data.hashes
-        known = [
-            name for name in hashes if name in (*xxhash.algorithms_available, *hashlib.algorithms_guaranteed)
-        ]
+        known = hashes.keys() & _HASHES
         checksum = (max(known), hashes[max(known)]) if known else None  # the fastest come last
         codec = _CODECS.get(str(shard.compression).partition(":")[0]) if form is shard.zip_data else None
         indexed = _Indexed(shard.samples, shard.raw_data.bytes, _hash_of(shard), checksum, codec)
@@ -289,7 +287,12 @@ def _select(
     decoders = []
     for name in dict.fromkeys(path[0] for path in selection.paths):
         inner = [path[1:] for path in selection.paths if path[0] == name]
-        if not (decode := _decoder(encodings[name], inner, source.tally)):
+        holds_ids = (
+            bool(source.config.ids_field) and (name,) in selection.text_paths and encodings[name] == "bytes"
+        )
+        if holds_ids and not source.config.ids_dtype:
+            raise fields.ids_without_type(source, (name,))
+        if not (decode := bytes if holds_ids else _decoder(encodings[name], inner, source.tally)):
             cause = (
                 "a pickle, which could run code and is never loaded"
                 if encodings[name] == "pkl"
@@ -347,13 +350,15 @@ def _array(encoding: str, value: memoryview) -> Any:
 
 
 def _rows(array: Any) -> Any:
+    if len(array) > limits.MAX_ROWS_OF_IDS:
+        raise BrokenRecord(limits.TOO_MANY_ROWS)
     return list(map(as_ids, array)) if array.dtype.kind in "iu" else [0.0]  # floats are of no use here
 
 
 MDS = Format(
     title="MDS",
     read=_read,
-    options=("text_field", "ids_field"),
+    options=("text_field", "ids_field", "ids_dtype"),
     suffixes=("mds",),
     is_binary=True,
     follow_indexes=_follow_indexes,

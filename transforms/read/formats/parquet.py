@@ -110,7 +110,7 @@ def _row_group_batches(source: InputFile, table: Any, index: int, leaves: list[i
 PARQUET = Format(
     title="Parquet",
     read=_read,
-    options=("text_field", "ids_field", "encoding"),
+    options=("text_field", "ids_field", "ids_dtype", "encoding"),
     suffixes=("parquet", "pq"),
     magic=rb"PAR1[\x00-\x1f]",
     is_binary=True,

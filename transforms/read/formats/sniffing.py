@@ -50,7 +50,7 @@ def sniff(source: InputFile) -> Sniffed:
     if not keeps_markup and (refusal := refusals.foreign_text(source.location, text)):
         raise _refused(source, refusal)
     if name != "text" and not source.config.format and format_by_name(source.location) in (None, "text"):
-        source.doubt = f" (taken for {name} by its content; --format text reads it as it is)"
+        source.format_hint = f" (taken for {name} by its content; --format text reads it as it is)"
     content = _content(source, chunks, first_byte)
     return Sniffed(name, is_sequential, content, encoding, first_byte, text, head_is_all)
 

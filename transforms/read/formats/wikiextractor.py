@@ -17,6 +17,7 @@ FIRST_TAG = re.compile(rb"\s*+<doc(?: +\w+=[^\n]*)?>[ \t]*(?:\n|\Z)")
 
 def _read(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
     source.note("read as WikiExtractor's <doc> format")
+    source.has_entities = True
     remedy = "pass --format text if this isn't WikiExtractor's output"
     for chunk, records in split_chunks(source, sniffed.text(source), _BEFORE_DOC.split, remedy=remedy):
         texts, lines, line = [], [], chunk.line

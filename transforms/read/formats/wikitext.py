@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from maskmill.transforms.read.formats.buffering import as_documents, split_chunks
 from maskmill.transforms.read.formats.format import Format, Sniffed
-from maskmill.transforms.read.formats.text import count_documents, warn_of_few_documents
+from maskmill.transforms.read.formats.text import check_few_documents, count_documents
 from maskmill.transforms.read.streams.boundaries import boundary_before
 from maskmill.transforms.read.streams.input_file import InputFile
 
@@ -31,7 +31,7 @@ def _read(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
     source.note("read as WikiText, a document from each ` = Title = ` line")
     if source.slice.start == 0 and not source.config.format:
         documents = count_documents(sniffed.head.strip(), _BEFORE_TITLE)
-        warn_of_few_documents(source, sniffed, documents, "--format wikitext")
+        check_few_documents(source, sniffed, documents, "--format wikitext", fewest_lines=1000)
     title = _BEFORE_SPACED_TITLE if _SPACED_START.match(sniffed.head) else _BEFORE_TITLE
     remedy = "pass --format text if this isn't WikiText"
     for chunk, records in split_chunks(source, sniffed.text(source), title.split, remedy=remedy):

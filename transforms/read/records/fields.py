@@ -13,12 +13,14 @@ from maskmill.transforms.read.streams.input_file import InputFile, one_line
 Path = tuple[str, ...]  # the names that lead to a nested field
 
 DEFAULT_FIELD = "text"
+#: Beside token ids, the field that is 0 where they are padding.
+MASK_FIELD = "attention_mask"
 #: A finding: a file is a single record, whose list of strings became one document.
 FILE_IS_ONE_LIST = "file is one list"
 _FINDING = "text field: "
-_NAMES_LISTED = 12
+_NAMES_LISTED, _LONGEST_LABEL = 12, 24
 _LETTER = re.compile(r"[^\W\d_]")
-_MISSING = re.compile(r"|null|none|nan|n/?a|\\n|-", re.IGNORECASE)
+_MISSING = re.compile(r"|null|none|nan|#?n/?a|\\n|-|#(div/0|value|ref|num|null)!|#name\?", re.IGNORECASE)
 _NOT_TEXT = re.compile(r"(?i)true|false|[-+]?inf|[-+]?[\d.,]+e[-+]?\d+|\d{4}-\d\d-\d\d[t ][\d:.+-]+z?")
 
 
@@ -28,7 +30,7 @@ class Fields(NamedTuple):
     kind: str  # "field" or "column", for messages
     paths: list[Path]
     candidates: list[Path]  # those that could hold text
-    samples: Callable[[Path], Iterable[str]]  # the first values; called only for an error message
+    samples: Callable[[Path], Iterable[str]]  # the first values; called only if no field is named or `text`
     hint: str = ""  # added to that message
     id_lists: Sequence[Path] = ()  # those that hold lists of integers
 
@@ -40,8 +42,23 @@ def is_text(value: str) -> bool:
 
 
 def could_be_text(values: Sequence[str]) -> bool:
-    """A field that is empty in the first records may hold the text in later ones."""
-    return any(map(is_text, values)) or all(_MISSING.fullmatch(value.strip()) for value in values)
+    """A field that is empty in the first records may hold the text in later ones.
+
+    Numbers stay numbers with a stray word or two among them, such as "Total".
+    """
+    given = [value for value in values if not _MISSING.fullmatch(value.strip())]
+    words = list(filter(is_text, given))
+    is_stray = len(words) <= 2 and 3 * len(words) <= len(given) and all(map(_is_short, words))
+    return not (given and is_stray)
+
+
+def _is_short(value: str) -> bool:
+    return len(value.encode(errors="replace")) <= _LONGEST_LABEL and len(value.split()) <= 2
+
+
+def _are_labels(values: Iterable[str]) -> bool:
+    given = [value for value in values if value.strip()]
+    return bool(given) and all(map(_is_short, given)) and 2 * len(set(given)) <= len(given)
 
 
 def loosely(name: str) -> str:
@@ -101,9 +118,15 @@ def choose_text(source: InputFile, fields: Fields, *, may_fall_back: bool = True
                 source.note(f"text taken from the {fields.kind} {'.'.join(path)!r}")
         elif may_fall_back and not source.config.text_field and len(fields.candidates) == 1:
             path = fields.candidates[0]
+            if _are_labels(values := list(fields.samples(path))):
+                name, labels = ".".join(path), listed(sorted(set(values)))
+                source.doubt(
+                    f"the only text {fields.kind}, {name[:60]!r}, holds labels such as {labels}",
+                    f"check the input, or pass --text-field {shlex.quote(name[:60])} to train on them",
+                )
             source.note(f"text taken from {'.'.join(path)!r}, the only text {fields.kind}")
         else:
-            raise source.error(f"has no {fields.kind} {wanted!r}; {choices(fields)}{source.doubt}")
+            raise source.error(f"has no {fields.kind} {wanted!r}; {choices(fields)}{source.format_hint}")
         paths.append(path)
     return paths
 
@@ -153,3 +176,10 @@ def listed(names: Iterable[str]) -> str:
     shown = [repr(name[:60]) for name in names]
     more = len(shown) - _NAMES_LISTED
     return ", ".join(shown[:_NAMES_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def ids_without_type(source: InputFile, path: Path) -> DataError:
+    return source.error(
+        f"the column {'.'.join(path)!r} holds raw bytes; give the type of their ids, as in "
+        "--ids-dtype uint16, --ids-dtype int32 or --ids-dtype int64"
+    )

@@ -115,6 +115,8 @@ def _needed(names: list[str], config: Config) -> list[int]:
         fields.matching(names, name) or fields.matching(names, name.partition(".")[0]) for name in wanted
     ]
     needed = sorted(set().union(*found)) if all(found) else list(range(len(names)))
+    if config.ids_field:
+        needed = sorted({*needed, *fields.matching(names, fields.MASK_FIELD)})
     if len({names[index] for index in needed}) < len(needed):
         raise DataError(
             f"the input has several columns of the same name ({fields.listed(names)}); rename them"

@@ -8,12 +8,15 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from maskmill.transforms.read.records.fields import Fields, Path, find_field, listed
-from maskmill.transforms.read.records.where import BrokenRecord, kind_of, parse_where
-from maskmill.transforms.read.streams.cleaning import sourced, stripped
+from maskmill.schemas.tally import REVIEWED
+from maskmill.transforms.read.records.fields import MASK_FIELD, Fields, Path, find_field, listed
+from maskmill.transforms.read.records.where import kind_of, parse_where
+from maskmill.transforms.read.streams.cleaning import BrokenRecord, sourced, stripped
 from maskmill.transforms.read.streams.input_file import InputFile
-from maskmill.transforms.read.streams.token_ids import Ids
+from maskmill.transforms.read.streams.token_ids import Ids, ids_from_bytes, without_padding
 
+#: Counts the records whose text is a list of single words.
+WORD_LISTS = REVIEWED + "word_lists"
 _MANY_WORDS, _LONGEST_WORD = 5, 40
 PANDAS_HINT = 'if pandas wrote the file, save it with to_json(orient="records", lines=True)'
 
@@ -30,9 +33,16 @@ class Selection:
 
         self._conditions = [(path_of(test.field, "--where"), test) for test in parse_where(source.config)]
         self.source_path = path_of(name, "--sources-by") if (name := source.config.sources_by) else None
-        self.paths = [*text_paths, *(path for path, _ in self._conditions), *filter(None, [self.source_path])]
+        mask = (*text_paths[0][:-1], MASK_FIELD)
+        self._mask_path = (
+            mask if source.config.ids_field and mask in fields.paths and mask not in text_paths else None
+        )
+        others = filter(None, [self.source_path, self._mask_path])
+        self.paths = [*text_paths, *(path for path, _ in self._conditions), *others]
         #: Whether each record gives one field as it is, so that a reader may take its faster way.
-        self.is_simple = len(text_paths) == 1 and not self._conditions
+        self.is_simple = len(text_paths) == 1 and not (
+            self._conditions or self._mask_path or source.config.ids_dtype
+        )
         self._parent = tuple(os.path.commonprefix([path[:-1] for path in text_paths]))  # noqa: RUF071
 
     def texts(self, record: Any, at: int | str) -> list[bytes]:
@@ -56,10 +66,15 @@ class Selection:
         """A list of lists is several rows."""
         value = _value_at(record, path := self.text_paths[0])
         rows = [row for row in _flattened(value) if row is not None]
+        if dtype := self._source.config.ids_dtype:
+            rows = [ids_from_bytes(row, dtype) if type(row) is bytes else row for row in rows]
         if not all(isinstance(row, Ids) for row in rows):
             raise BrokenRecord(
                 f"--ids-field needs a list of integers, but {'.'.join(path)!r} holds something else"
             )
+        if self._mask_path and not _lacks(record, self._mask_path):
+            masks = [mask for mask in _flattened(_value_at(record, self._mask_path)) if mask is not None]
+            return without_padding(rows, masks, self._source.tally) if masks else rows
         return rows
 
     def _joined(self, record: Any) -> list[bytes]:
@@ -70,10 +85,7 @@ class Selection:
             len(own) >= _MANY_WORDS and all(len(part) <= _LONGEST_WORD and b" " not in part for part in own)
             for own in by_field
         ):
-            self._source.warn(
-                "the text field is a list of single words, and a blank line was put after each; "
-                "name a field with running text, or join the words with spaces first"
-            )
+            self._source.tally.counts[WORD_LISTS] += 1
         return [b"\n\n".join(stripped(parts))]
 
     def _present(self, record: Any) -> list[Path]:

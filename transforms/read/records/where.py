@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import UsageError
+from maskmill.transforms.read.streams.cleaning import BrokenRecord
 from maskmill.transforms.read.streams.token_ids import Ids
 
 _OPERATORS: dict[str, Any] = {
@@ -37,10 +38,6 @@ _KINDS = {
     dict: "an object",
     type(None): "null",
 }
-
-
-class BrokenRecord(Exception):
-    """Holds the cause and, if fixing the record is not the only remedy, the remedy."""
 
 
 class Condition(NamedTuple):

@@ -38,6 +38,7 @@ class Member(NamedTuple):
     depth: int = 1  # how many archives it lies in
     checksum: int | None = None  # CRC-32, in a zip archive
     is_deflated: bool = False
+    text_files: int = 0  # as in `FileSlice`
 
 
 #: Each with its stored bytes, which can be read until the next is taken. None for a link, a pipe or a device.
@@ -46,7 +47,7 @@ Members = Iterator[tuple[Member, Iterator[bytes] | None]]
 
 class MemberFile(InputFile):
     def __init__(self, archive: InputFile, member: Member, chunks: Iterator[bytes]) -> None:
-        file_slice = FileSlice(member.path, 0, member.size, member.size, 0)
+        file_slice = FileSlice(member.path, 0, member.size, member.size, 0, text_files=member.text_files)
         super().__init__(file_slice, archive.config, archive.tally, io.BytesIO())
         self.depth, self.is_remote, self._archive = member.depth, False, archive
         self._chunks = chunks if member.checksum is None else self._unzipped(member, chunks)

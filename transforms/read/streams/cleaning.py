@@ -1,8 +1,10 @@
 """Puts texts in a document's standard form: valid UTF-8, with line feeds, and stripped."""
 
 import re
+import unicodedata
 from array import array
 from collections.abc import Iterable
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +26,10 @@ _HIGH, _LOW = rb"\xed[\xa0-\xaf][\x80-\xbf]", rb"\xed[\xb0-\xbf][\x80-\xbf]"
 _ENCODED_SURROGATES = re.compile(rb"(?=\xed)(?:%b%b|%b|%b){1,4096}" % (_HIGH, _LOW, _HIGH, _LOW))
 
 
+class BrokenRecord(Exception):
+    """Holds the cause and, if fixing the record is not the only remedy, the remedy."""
+
+
 class SourcedText(bytes):
     """A text with its record's value of --sources-by. As one object, the two can't get out of step."""
 
@@ -42,7 +48,7 @@ def like(original: bytes, changed: bytes) -> bytes:
     return sourced(changed, original.value) if is_lost else changed  # type: ignore[attr-defined]
 
 
-def normalise(text: str | None, tally: Tally) -> bytes | None:
+def normalise(text: str | None, tally: Tally, form: str | None = None) -> bytes | None:
     """One text as a document, or None, counted in `tally`, if nothing is left of it."""
     if text is None:
         tally.counts["dropped.null_texts"] += 1
@@ -51,16 +57,24 @@ def normalise(text: str | None, tally: Tally) -> bytes | None:
         data = text.encode()
     except UnicodeEncodeError:
         data = repair_surrogates(text.encode(errors="surrogatepass"), tally)
-    documents = clean([data], tally)
+    documents = clean([data], tally, form)
     return documents[0] if documents else None
 
 
-def clean(texts: list[bytes], tally: Tally) -> list[bytes]:
-    """The documents among some valid UTF-8 texts. Empty ones are counted."""
+def clean(texts: list[bytes], tally: Tally, form: str | None = None) -> list[bytes]:
+    """The documents among some valid UTF-8 texts. Empty ones are counted. `form` is that of --normalize."""
+    if form:
+        name: Literal["NFC", "NFKC"] = "NFC" if form == "nfc" else "NFKC"
+        texts = [t if t.isascii() else unicodedata.normalize(name, t.decode()).encode() for t in texts]
     documents = stripped([unify_line_ends(text) if 13 in text else text for text in texts])
     if len(documents) < len(texts):
         tally.counts["dropped.empty_texts"] += len(texts) - len(documents)
     return documents
+
+
+def without_entities(text: bytes) -> bytes:
+    """Undoes what WikiExtractor does to three characters."""
+    return text.replace(b"&lt;", b"<").replace(b"&gt;", b">").replace(b"&amp;", b"&") if 38 in text else text
 
 
 def unify_line_ends(data: bytes) -> bytes:

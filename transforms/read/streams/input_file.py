@@ -8,10 +8,11 @@ from typing import Any, BinaryIO, NamedTuple, Self, cast
 
 from maskmill.schemas import storage
 from maskmill.schemas.config import Config
+from maskmill.schemas.doubts import Doubt
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.tally import BadRecord, Tally
 from maskmill.transforms.read.streams import limits
-from maskmill.transforms.read.streams.cleaning import clean, like, stripped
+from maskmill.transforms.read.streams.cleaning import clean, like, stripped, without_entities
 from maskmill.transforms.read.streams.token_ids import ConfigForIds, split_rows
 
 _REMOTE_READ_BYTES = 8 << 20  # each read is a request
@@ -30,6 +31,8 @@ class FileSlice(NamedTuple):
     modified_ns: int
     indexed: Any = None  # what an index says of the file; its `format` names the format that reads it
     is_validation: bool = False
+    #: How many files of the corpus may be plain text, up to `limits.MANY_FILES`. Among several, one can be an article.
+    text_files: int = 0
 
     @property
     def end(self) -> int:
@@ -59,14 +62,16 @@ class InputFile:
         self.lines_before: Callable[[], int] = lambda: 0
         self.name_line: Callable[[int], str] = lambda index: f"line {self.lines_before() + index + 1}"
         #: Appended to errors about records when the format was guessed from the content.
-        self.doubt = ""
+        self.format_hint = ""
+        #: Its texts spell "&" and "<" as "&amp;" and "&lt;".
+        self.has_entities = False
         #: If a list, it gets the line (or row) of each document, as readers count them.
         self.places: list[int] | None = None
         #: Called once if the file expands so much that it may pass the limit.
         self.look_ahead: Callable[[], None] | None = None
         self.counted_bytes = 0  # of its own decompressed content
         self._expanded, self._expanded_from = 0, file_slice.file_size  # with that of its members
-        self._reported: set[str] = set()
+        self._reported: set[object] = set()
         #: GCS decompresses the file as it sends it, so `chunks` can give only all of it, and `read` nothing.
         self.is_transcoded = False
         try:
@@ -160,9 +165,12 @@ class InputFile:
             return self._id_documents(texts, list(lines), self.config)
         if self.places is not None:
             self.places += [line for text, line in zip(texts, lines, strict=False) if stripped([text])]
+        if self.has_entities:
+            texts = [like(text, without_entities(text)) for text in texts]
+        form = self.config.normalize
         if self.config.sources_by:
-            return [like(text, document) for text in texts for document in clean([text], self.tally)]
-        return clean(texts, self.tally)
+            return [like(text, document) for text in texts for document in clean([text], self.tally, form)]
+        return clean(texts, self.tally, form)
 
     def _id_documents(self, rows: list[bytes], lines: list[int], config: ConfigForIds) -> list[bytes]:
         documents, owners = split_rows(
@@ -173,19 +181,22 @@ class InputFile:
         return list(map(like, (rows[row] for row in owners), documents)) if config.sources_by else documents
 
     def note(self, remark: str) -> None:
-        self._report(self.tally.note, remark)
+        if self._is_new(remark):
+            self.tally.note(remark, self.location)
 
-    def warn(self, remark: str) -> None:
-        self._report(self.tally.warn, remark)
+    def doubt(self, problem: str, remedy: str, allow: str = "") -> None:
+        if self._is_new(doubt := Doubt(one_line(problem), one_line(remedy), allow)):
+            self.tally.doubt(doubt, self.location, self.slice.file_size)
 
     def find(self, fact: str) -> None:
-        self._report(self.tally.find, fact)
+        if self._is_new(fact):
+            self.tally.find(fact, self.location, self.slice.file_size)
 
-    def _report(self, record: Callable[[str, str], None], remark: str) -> None:
+    def _is_new(self, remark: object) -> bool:
         """Only a file's first slice reports on the file, so that it counts once."""
-        if self.slice.start == 0 and remark not in self._reported:
-            self._reported.add(remark)
-            record(remark, self.location)
+        is_new = self.slice.start == 0 and remark not in self._reported
+        self._reported.add(remark)
+        return is_new
 
     def error(self, message: str, *, at: int | str | None = None) -> DataError:
         """An error that --on-bad-record can't skip. `at` is a place in words, or the index of a line."""
@@ -195,7 +206,7 @@ class InputFile:
     def reject(self, at: int | str, cause: str, *, remedy: str = "fix the record") -> None:
         """Stops at a broken record, or counts and lists it if those are to be skipped."""
         if self.config.on_bad_record != "skip":
-            raise self.error(f"{cause}; {remedy}, or pass --on-bad-record skip{self.doubt}", at=at)
+            raise self.error(f"{cause}; {remedy}, or pass --on-bad-record skip{self.format_hint}", at=at)
         self.tally.skip(BadRecord(self.location, self._place(at), one_line(cause)))
 
     def too_large(self, at: int | str | None, *, remedy: str = "cut it into smaller documents") -> DataError:

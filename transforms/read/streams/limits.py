@@ -15,9 +15,15 @@ MAX_RECORD_BYTES = 256 << 20
 #: The JSON parser stops at Python's recursion limit, which leaves at least this many levels.
 SAFE_JSON_DEPTH = 500
 MAX_COLUMNS = 20_000
+#: In one record. Each takes a pass through Python.
+MAX_ROWS_OF_IDS = 250_000
+TOO_MANY_ROWS = f"a list is over the limit of {MAX_ROWS_OF_IDS:,} lists within it"
 
 #: A compressed file or an archive is refused once it passes both. Text compresses 3 to 10 times.
 MAX_EXPANSION = 200
 MAX_EXPANDED_BYTES = 1 << 30
 #: OpenWebText is a tar archive of tar archives.
 MAX_ARCHIVE_DEPTH = 3
+
+#: From this many files on, a corpus is taken for a collection, in which one file can be odd.
+MANY_FILES = 20

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ from maskmill.schemas.config import Config
 from maskmill.schemas.manifest import SpecialIds
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.numeric.arrays import Int64s, bounds_of, lengths_of
+from maskmill.transforms.read.streams.cleaning import BrokenRecord
 from maskmill.transforms.tokenize.tokenizer.loading import Vocabulary
 
 _TEXT, _PAD, _FRAME, _MASK, _UNKNOWN = range(5)
 _INT32 = np.iinfo(np.int32)
+_MANY_IDS = 16
 
 
 class Ids(bytes):
@@ -31,6 +34,30 @@ def as_int32(values: Any) -> NDArray[np.int32]:
 
 def as_ids(values: Any) -> Ids:
     return Ids(np.ascontiguousarray(as_int32(values)).data)
+
+
+def ids_from_bytes(data: bytes, dtype: str) -> Ids:
+    kind = np.dtype(dtype).newbyteorder("<")
+    if len(data) % kind.itemsize:
+        raise BrokenRecord(f"{len(data):,} bytes are no whole number of {dtype} ids", "check --ids-dtype")
+    values = np.frombuffer(data, kind)
+    if len(values) >= _MANY_IDS and values.any() and not values[1::2].any():
+        raise BrokenRecord(f"every second id is 0, so the ids are wider than {dtype}", "check --ids-dtype")
+    return as_ids(values)
+
+
+def without_padding(rows: list[bytes], masks: list[Any], tally: Tally) -> list[bytes]:
+    """Leaves out the ids whose attention mask is 0. `masks` are lists of integers, or all their truth values."""
+    parts = [np.frombuffer(mask, np.int32) for mask in masks if isinstance(mask, Ids)]
+    kept = np.concatenate(parts) != 0 if parts else np.array(masks, np.bool_)
+    bounds = bounds_of(lengths_of(rows) // 4).tolist()
+    if len(kept) != bounds[-1]:
+        raise BrokenRecord(f"attention_mask has {len(kept):,} values for {bounds[-1]:,} ids")
+    tally.counts["dropped.padding_tokens"] += len(kept) - int(kept.sum())
+    return [
+        Ids(np.frombuffer(row, np.int32)[kept[a:b]].data)
+        for row, (a, b) in zip(rows, pairwise(bounds), strict=True)
+    ]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from maskmill.schemas.doubts import Doubt
 from maskmill.schemas.errors import UsageError
 from maskmill.transforms.tokenize.tokenizer.added_tokens import content_of, listed_tokens, with_tokens
 from maskmill.transforms.tokenize.tokenizer.class_choice import PLAIN, class_of
@@ -33,7 +34,7 @@ class Assembled:
     template: tuple[str, str] | None  # the class's, as in class_rules.py
     max_length: int | None
     notes: list[str]
-    warnings: list[str]
+    doubts: list[Doubt]
 
 
 def assemble(files: TokenizerFiles, saved: Definition | None, *, case_is_given: bool) -> Assembled:
@@ -52,7 +53,7 @@ def assemble(files: TokenizerFiles, saved: Definition | None, *, case_is_given: 
     definition = saved if saved is not None else read_vocabulary(files, RULES[name].kind)
     ids = token_ids(definition)
     roles = _roles(settings, rule, ids, is_guess=is_guess)
-    notes, warnings = [], []
+    notes, doubts = [], []
 
     if saved is None and RULES[name].kind != "BPE":
         roles["unk"] = _unknown_token(files, roles, ids)
@@ -76,10 +77,9 @@ def assemble(files: TokenizerFiles, saved: Definition | None, *, case_is_given: 
                 "settings, not from tokenizer.json, and so does this build"
             )
         if saved and lowercases(definition) > lowercases(saved) and not case_is_given:
-            warnings.append(
-                f"tokenizer.json keeps case, but {name}Tokenizer lowercases, and so does this build; "
-                'to keep case, set "do_lower_case": false in tokenizer_config.json'
-            )
+            problem = f"tokenizer.json keeps case, but AutoTokenizer lowercases, as {name}Tokenizer does"
+            remedy = 'pass --do-lower-case true to do the same, or set "do_lower_case": false in tokenizer_config.json'
+            doubts.append(Doubt(problem, remedy))
 
     special = list(dict.fromkeys([*roles.values(), *_extra_tokens(settings)]))
     listed = listed_tokens(files, settings, definition, special, rebuilt=rebuilt)
@@ -96,7 +96,7 @@ def assemble(files: TokenizerFiles, saved: Definition | None, *, case_is_given: 
         template=_template(name, settings, saved),
         max_length=settings.get("model_max_length", settings.get("max_len")),
         notes=notes,
-        warnings=warnings,
+        doubts=doubts,
     )
 
 

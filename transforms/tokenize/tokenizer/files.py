@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from maskmill.schemas import storage
+from maskmill.schemas.doubts import Doubt
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.tokenizer_object import TokenizerObject
 from maskmill.transforms.tokenize.tokenizer.hub import HUB_NAME, SETTINGS_FILES, HubFiles
@@ -16,7 +17,7 @@ _BOM = b"\xef\xbb\xbf"
 class TokenizerFiles(NamedTuple):
     location: str  # of the folder or the single file, for messages
     contents: dict[str, bytes]  # by the files' usual names
-    warnings: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
 
     def text(self, name: str) -> str:
         try:
@@ -62,7 +63,7 @@ def find_tokenizer(name: str) -> TokenizerFiles:
         raise UsageError(
             f"--tokenizer {name} is not a path, and the hub has no tokenizer of that name; check it"
         )
-    return TokenizerFiles(name, contents, hub.warnings())
+    return TokenizerFiles(name, contents, hub.doubts())
 
 
 def _gather(

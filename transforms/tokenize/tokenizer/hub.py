@@ -4,6 +4,7 @@ import logging
 import re
 from pathlib import Path
 
+from maskmill.schemas.doubts import Doubt
 from maskmill.schemas.errors import MaskmillError, UsageError
 
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w./-]*)?")
@@ -34,14 +35,15 @@ class HubFiles:
         path = self._download(file) if self._asks else self._cached(file)
         return Path(path).read_bytes() if path else None
 
-    def warnings(self) -> tuple[str, ...]:
+    def doubts(self) -> tuple[Doubt, ...]:
         if not self._failure:
             return ()
         unknown = ", ".join(file for file in SETTINGS_FILES if not self._is_known(file))
-        return (
-            f"the hub did not answer ({self._failure}), so the cached copy of {self._name} was used without "
-            f"{unknown}, which can change the ids if it has them; build again when the hub answers",
+        problem = (
+            f"the hub did not answer ({self._failure}), and the cached copy of {self._name} lacks {unknown}, "
+            "which can change the ids"
         )
+        return (Doubt(problem, "try again when the hub answers", "tokenizer-settings"),)
 
     def _look_up(self, file: str) -> object:
         from huggingface_hub import try_to_load_from_cache

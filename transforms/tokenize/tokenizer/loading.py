@@ -7,6 +7,7 @@ import unicodedata
 from typing import Any
 
 from maskmill.schemas.config import Config, flag
+from maskmill.schemas.doubts import Doubt
 from maskmill.schemas.errors import MaskmillError, UsageError
 from maskmill.schemas.manifest import Frame, SpecialIds
 from maskmill.schemas.masking import SCHEMES
@@ -60,8 +61,8 @@ class Tokenizer:
     vocabulary: Vocabulary
     roles: tuple[tuple[str, str], ...] = ()  # the special tokens that its settings name, as ("bos", "<s>")
     notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-    #: Special tokens that --keep-tokens could keep whole. The build warns if the corpus has them.
+    doubts: tuple[Doubt, ...] = ()
+    #: Special tokens that --keep-tokens could keep whole. The build counts them in the corpus.
     split_tokens: tuple[str, ...] = ()
     #: Those that it can't, such as "[SEP]". Likewise.
     reserved_tokens: tuple[str, ...] = ()
@@ -127,12 +128,11 @@ def _tokenizer_from(files: TokenizerFiles, config: Config) -> Tokenizer:
         raise UsageError(f"{files.location} has only special tokens; train the tokenizer first")
 
     notes = [*assembled.notes, *filter(None, [template_note])]
-    warnings = [*files.warnings, *assembled.warnings]
     if not vocabulary.shows_words:
         notes.append("the tokens don't show where words start, so a long document may be cut inside a word")
     ids, last_id = token_ids(definition), max(token_ids(assembled.definition).values())
     if new := [token["content"] for token in added_tokens(definition) if token["id"] > last_id]:
-        (notes if config.add_missing_tokens else warnings).append(
+        notes.append(
             f"added {', '.join(new)} to the vocabulary, whose size is now {vocabulary.size:,}; "
             f"a pretrained model needs model.resize_token_embeddings({vocabulary.size}) unless it is that large"
         )
@@ -147,7 +147,7 @@ def _tokenizer_from(files: TokenizerFiles, config: Config) -> Tokenizer:
         vocabulary=vocabulary,
         roles=tuple(assembled.roles.items()),
         notes=tuple(notes),
-        warnings=tuple(warnings),
+        doubts=(*files.doubts, *assembled.doubts),
         split_tokens=(split_tokens := _split_tokens(assembled, definition, vocabulary)),
         reserved_tokens=tuple(t for t, i in ids.items() if i in special and t not in split_tokens),
         stripped_characters="" if config.strip_accents else _stripped_characters(definition),
