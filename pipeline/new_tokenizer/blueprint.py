@@ -1,12 +1,14 @@
-"""What a new tokenizer takes from the model's: all but the vocabulary."""
+"""What the result takes from the model's tokenizer: all but the vocabulary, or with --extend all."""
 
 import copy
 import json
 from collections.abc import Sequence
-from typing import Any
 
+from maskmill.pipeline.new_tokenizer.alphabet import forms_of
+from maskmill.pipeline.new_tokenizer.growth import Model, ids_of, with_tokens
 from maskmill.schemas.errors import UsageError
 from maskmill.transforms.tokenize.tokenizer.definition import (
+    BYTE_ALPHABET,
     Definition,
     added_token,
     added_tokens,
@@ -20,47 +22,69 @@ from maskmill.transforms.tokenize.tokenizer.special_tokens import UNKNOWN_SPELLI
 
 
 class Blueprint:
+    """Keeps every token and its id."""
+
+    def __init__(self, like: Tokenizer) -> None:
+        self._like = definition = json.loads(like.definition)
+        ids, special = token_ids(definition), like.vocabulary.special_ids
+        names = {token for token, token_id in ids.items() if token_id in special.all}
+        roles = {role: token for role, token in like.roles if token in names}
+        if unknown := [token for token in UNKNOWN_SPELLINGS if token in names]:
+            roles.setdefault("unk", unknown[0])
+        #: The tokenizer_config.json.
+        self.settings = {f"{role}_token": token for role, token in roles.items()} | json.loads(like.settings)
+        model: Model = definition["model"] | {"type": model_kind(definition)}
+        if model["type"] == "WordLevel":
+            raise UsageError(
+                "--tokenizer is a fixed list of words or letters, as ESM's is, and has no subwords to learn; "
+                "build with it as it is, or name a WordPiece, BPE or Unigram tokenizer"
+            )
+        #: The tokens that are found in the text before it is cut into words.
+        self.whole = [token["content"] for token in added_tokens(definition)]
+        self._fallback = [f"<0x{byte:02X}>" for byte in range(256) if model.get("byte_fallback")]
+        #: The tokens that no new one is made from.
+        self.reserved = {*self.whole, *names, *self._fallback} & ids.keys()
+        # The library numbers added tokens on from the model's, so they keep their ids only as a part of the model.
+        own = ids_of(model)
+        outside = {token: ids[token] for token in self.whole if token not in own}
+        if model["type"] == "Unigram":
+            model = with_tokens(model, sorted(outside, key=ids.__getitem__))
+        else:
+            model["vocab"] = own | outside
+        #: The tokenizer.json before any token is learnt.
+        self.start: Definition = definition | {"model": model}
+
+    def finished(self, definition: Definition) -> Definition:
+        return definition
+
+
+class EmptyBlueprint(Blueprint):
     """Keeps the special tokens that have a role, in their order, as the first ids. `kept` are --keep-tokens."""
 
     def __init__(self, like: Tokenizer, kept: Sequence[str]) -> None:
-        self._like = definition = json.loads(like.definition)
-        old_ids, special = token_ids(definition), like.vocabulary.special_ids
-        names = {token_id: token for token, token_id in old_ids.items() if token_id in special.all}
-        roles = {role: token for role, token in like.roles if token in names.values()}
-        if unknown := [token for token in names.values() if token in UNKNOWN_SPELLINGS]:
-            roles.setdefault("unk", unknown[0])
-        self.settings = {f"{role}_token": token for role, token in roles.items()} | json.loads(like.settings)
+        super().__init__(like)
+        old_ids = token_ids(self._like)
         named = {token for key, token in self.settings.items() if key.endswith("_token")}
-        wanted = {*map(old_ids.__getitem__, named), *template_ids(definition)}
+        wanted = {*map(old_ids.__getitem__, named), *template_ids(self._like)}
         self._special = sorted(
             (token for token in old_ids if old_ids[token] in wanted), key=old_ids.__getitem__
         )
-        self._kept, self._kind = list(dict.fromkeys(kept)), model_kind(definition)
-        if self._kind == "WordLevel":
-            raise UsageError(
-                "--like is a fixed list of words or letters, as ESM's is, and has no subwords to learn; "
-                "build with it as it is, or name a WordPiece, BPE or Unigram tokenizer"
-            )
-        self._model = {
-            key: value for key, value in definition["model"].items() if key not in ("vocab", "merges")
-        }
-        self._model["type"] = self._kind
-        fallback = [f"<0x{byte:02X}>" for byte in range(256) if self._model.get("byte_fallback")]
-        #: The first tokens of the vocabulary, which are not learnt.
-        self.reserved = [*self._special, *self._kept, *fallback]
-        self.smallest_size = len(self.reserved) + (256 if is_byte_level(definition) else 8)
-
-    def for_training(self) -> Definition:
-        empty: dict[str, Any] = {"vocab": {}, "merges": []}
-        if self._kind == "Unigram":
+        self._kept = list(dict.fromkeys(kept))
+        self.whole = [*self._special, *self._kept]
+        first = [*self.whole, *self._fallback]
+        self.reserved = set(first)
+        model = self.start["model"] | {"vocab": {}}
+        if model["type"] == "BPE":
+            model["merges"] = []
+        if model["type"] == "Unigram":
             unknown = self.settings.get("unk_token")
-            empty = {"vocab": [[unknown or "", 0]], "unk_id": 0, "unk_token": unknown}
-        parts = {part: self._like.get(part) for part in ("normalizer", "pre_tokenizer")}
-        return {"version": "1.0", **parts, "model": self._model | empty}
+            model |= {"vocab": [], "unk_id": first.index(unknown) if unknown else None}
+        if is_byte_level(self._like):
+            first += [form for byte in sorted(BYTE_ALPHABET.values()) for form in forms_of(byte, model)]
+        self.start = self.start | {"added_tokens": [], "model": with_tokens(model, dict.fromkeys(first))}
 
-    def filled(self, trained: dict[str, Any]) -> Definition:
-        """The tokenizer.json, given the vocabulary and the merges."""
-        definition: Definition = self._like | {"added_tokens": [], "model": self._model | trained}
+    def finished(self, definition: Definition) -> Definition:
+        """With the added tokens and the template under their new ids."""
         ids = token_ids(definition)
         old = {token["content"]: token for token in added_tokens(self._like)}
         tokens = [added_token(token, ids[token]) for token in self._special]
@@ -68,7 +92,7 @@ class Blueprint:
         for token in tokens:
             # Where a space is part of the next token, "a [MASK]" would have a token for the space alone.
             if token["content"] == self.settings["mask_token"]:
-                token["lstrip"] = self._kind != "WordPiece"
+                token["lstrip"] = definition["model"]["type"] != "WordPiece"
         processor = copy.deepcopy(definition["post_processor"])
         for step in steps(processor):
             step.update(
