@@ -1,11 +1,15 @@
 """Training with transformers (docs/training.md). Names load on use, as they need the `train` extra."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from maskmill.training.extra import require_train_extra
 
-_MODULE_OF: dict[str, str] = {}
+if TYPE_CHECKING:
+    from maskmill.training.vocabulary import transfer_vocabulary
+
+__all__ = ["transfer_vocabulary"]
+_MODULE_OF = {"transfer_vocabulary": "vocabulary"}
 
 
 def __getattr__(name: str) -> Any:
