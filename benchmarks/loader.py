@@ -68,7 +68,7 @@ class FirstEpochs:
     batch_size: int
 
     def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
-        return iter(Loader(self.folder, batch_size=self.batch_size))
+        return iter(Loader(self.folder, batch_size=self.batch_size, attention="own"))
 
 
 def tokens_a_second(epoch: Iterable[dict[str, torch.Tensor]], seconds: float) -> float:
@@ -87,7 +87,11 @@ def loader_of(checkout: Path, folder: Path, batch_size: int) -> Any:
         del sys.modules[name]
     sys.modules["maskmill"] = package = types.ModuleType("maskmill")
     package.__path__ = [str(checkout.resolve(strict=True))]
-    loader = importlib.import_module("maskmill.loader").Loader(folder, batch_size=batch_size)
+    make = functools.partial(importlib.import_module("maskmill.loader").Loader, folder, batch_size=batch_size)
+    try:
+        loader = make(attention="own")
+    except ValueError:  # a version in which that was the default
+        loader = make()
     tokens_a_second(loader, 1)
     return loader
 
@@ -112,15 +116,20 @@ def main() -> None:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     datasets.disable_progress_bars()
-    loader = Loader(folder, batch_size=batch_size)
+    loader = Loader(folder, batch_size=batch_size, attention="own")
     with tempfile.TemporaryDirectory() as scratch:
         sides = {
             **usual_route(folder, batch_size, scratch),
             "Loader, first epoch": FirstEpochs(folder, batch_size),
             STORED: loader,
-            "Loader, dynamic_masking=True": Loader(folder, batch_size=batch_size, dynamic_masking=True),
+            "Loader, dynamic_masking=True": Loader(
+                folder, batch_size=batch_size, attention="own", dynamic_masking=True
+            ),
             "ShardDataset + Collator": DataLoader(
-                ShardDataset(folder, passes=1), batch_size, shuffle=True, collate_fn=Collator(folder)
+                ShardDataset(folder, passes=1),
+                batch_size,
+                shuffle=True,
+                collate_fn=Collator(folder, attention="own"),
             ),
         }
         for side in sides.values():  # loads the kernels

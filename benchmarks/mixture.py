@@ -62,7 +62,9 @@ def speed(folder: Path, options: argparse.Namespace) -> None:
         weights = {f"source {number}": 1 / number for number in range(1, 11)}
         phase = Phase(tokens=ENDLESS, weights=weights, masked_lm_prob=rate)
         return MixtureLoader(
-            Mixture(sources=dict.fromkeys(weights, folder), phases=[phase]), batch_size=BATCH_SIZE
+            Mixture(sources=dict.fromkeys(weights, folder), phases=[phase]),
+            batch_size=BATCH_SIZE,
+            attention="own",
         )
 
     torch.set_num_threads(1)
@@ -73,7 +75,7 @@ def speed(folder: Path, options: argparse.Namespace) -> None:
         single = enlarged(folder, Path(scratch, "single"), 10)
         sides = [
             iter_forever(usual_route(folder, BATCH_SIZE, f"{scratch}/usual")[BASELINE]),
-            iter_forever(Loader(single, batch_size=BATCH_SIZE)),
+            iter_forever(Loader(single, batch_size=BATCH_SIZE, attention="own")),
             *(iter(ten_sources(rate)) for rate in (None, 0.15, 0.3)),
         ]
         for side in sides:  # opens the lanes
@@ -96,7 +98,7 @@ def sources(folder: Path, options: argparse.Namespace) -> None:
     weights = {f"language {number}": number**-0.5 for number in range(1, 1834)}
     mixture = Mixture(sources=dict.fromkeys(weights, folder), phases=[Phase(tokens=ENDLESS, weights=weights)])
     process, started = psutil.Process(), time.perf_counter()
-    batches = iter(MixtureLoader(mixture, batch_size=BATCH_SIZE))
+    batches = iter(MixtureLoader(mixture, batch_size=BATCH_SIZE, attention="own"))
     next(batches)
     seconds = time.perf_counter() - started
     files = max(process.num_fds() for _ in itertools.islice(batches, options.steps))

@@ -7,11 +7,11 @@ import argparse
 import math
 
 import pandas as pd
-from transformers import AutoModelForMaskedLM, AutoTokenizer, Trainer, TrainingArguments
+from transformers import AutoModelForMaskedLM, AutoTokenizer, TrainingArguments
 
-from maskmill.loader import trainer_inputs
 from maskmill.pipeline import build
 from maskmill.schemas import Config
+from maskmill.training import MaskedLMTrainer
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("table")
@@ -31,8 +31,7 @@ config = Config(tokenizer=tokenizer, text_field=options.columns, dupe_factor=0, 
 build(pd.read_csv(options.table, dtype=str, na_filter=False), shards, config, overwrite=True)
 
 args = TrainingArguments(options.output, num_train_epochs=3, max_steps=options.steps, save_strategy="no")
-inputs = trainer_inputs(model, shards, args, masked_lm_prob=0.15)
-trainer = Trainer(model=model, args=args, processing_class=tokenizer, **inputs)  # it saves the tokenizer too
+trainer = MaskedLMTrainer(model, args, data=shards, masked_lm_prob=0.15)
 print(f"validation perplexity before: {math.exp(trainer.evaluate()['eval_loss']):.2f}")
 trainer.train()
 print(f"validation perplexity after: {math.exp(trainer.evaluate()['eval_loss']):.2f}")

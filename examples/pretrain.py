@@ -10,11 +10,12 @@ import glob
 import os
 
 import torch
-from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer, Trainer, TrainingArguments, set_seed
+from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer, TrainingArguments, set_seed
 from transformers.trainer_utils import get_last_checkpoint
 
-from maskmill.loader import Collator, MixtureLoader, trainer_inputs
+from maskmill.loader import MixtureLoader
 from maskmill.schemas import read_manifest, read_mixture
+from maskmill.training import MaskedLMTrainer
 
 #: Layers, hidden size and learning rate.
 SIZES = {
@@ -52,7 +53,7 @@ def describe(data):
     if not data.endswith(".toml"):
         manifest = read_manifest(data)
         return [manifest], f"{data}/{manifest.tokenizer}"
-    manifests = list(MixtureLoader(data, batch_size=1).manifests.values())
+    manifests = list(MixtureLoader(data, batch_size=1, attention="own").manifests.values())
     first = next(iter(read_mixture(data).sources.values()))  # a folder or a pattern
     folder = f"{first}/{manifests[0].tokenizer}"
     return manifests, min(glob.glob(folder), default=folder)
@@ -79,21 +80,6 @@ def new_model(model_type, size, manifest, length):
         **{"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0} if model_type == "bert" else {},
     )
     return AutoModelForMaskedLM.from_config(config)
-
-
-def frequency_loss(data, train, validation, vocab_size):
-    """The validation loss of guessing by token frequency alone, which a model must beat to be of any use."""
-    collate = Collator(data)
-
-    def counted_labels(rows):
-        counts = torch.zeros(vocab_size)
-        for start in range(0, min(len(rows), 50_000), 256):
-            labels = collate([rows[n] for n in range(start, min(start + 256, len(rows)))])["labels"]
-            counts += labels[labels != -100].bincount(minlength=vocab_size)
-        return counts
-
-    seen, asked = counted_labels(train) + 1, sum(map(counted_labels, validation))
-    return -(asked * (seen / seen.sum()).log()).sum().item() / asked.sum().item()
 
 
 def main():
@@ -123,12 +109,7 @@ def main():
         logging_steps=max(1, options.every // 5),
         use_cpu=not torch.cuda.is_available(),  # for torchrun's processes on CPUs
     )
-    inputs = trainer_inputs(model, options.data, args)
-    trainer = Trainer(model=model, args=args, processing_class=tokenizer, **inputs)
-    if (validation := inputs.get("eval_dataset")) and args.should_log:
-        splits = validation.values() if isinstance(validation, dict) else [validation]
-        loss = frequency_loss(options.data, inputs["train_dataset"], splits, model.config.vocab_size)
-        print(f"validation loss of guessing by token frequency: {loss:.3f}")
+    trainer = MaskedLMTrainer(model, args, data=options.data, processing_class=tokenizer)
     os.makedirs(options.output, exist_ok=True)  # the first process may not have made it yet
     trainer.train(resume_from_checkpoint=get_last_checkpoint(options.output))
     trainer.save_model()

@@ -10,7 +10,8 @@ import lightning
 import torch
 from transformers import AutoModelForMaskedLM
 
-from maskmill.loader import Loader, check_model
+from maskmill.loader import check_model
+from maskmill.training.lightning import ShardDataModule
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("dataset")
@@ -28,11 +29,6 @@ class MaskedLM(lightning.LightningModule):
         super().__init__()
         self.model = AutoModelForMaskedLM.from_pretrained(options.model).train()
 
-    def train_dataloader(self):
-        # Made here, when the ranks and the device are known. Lightning saves and restores its state.
-        keywords = check_model(self.model, options.dataset)
-        return Loader(options.dataset, batch_size=options.batch_size, device=self.device, **keywords)
-
     def training_step(self, batch):
         loss = self.model(**batch).loss
         self.print(f"step {self.global_step + 1:4}  loss {loss.item():.4f}")
@@ -46,5 +42,9 @@ length = {"max_epochs": options.epochs} if options.epochs else {"max_steps": opt
 trainer = lightning.Trainer(
     **length, devices=options.devices, logger=False, enable_checkpointing=False, enable_progress_bar=False
 )
-trainer.fit(MaskedLM(), ckpt_path=options.checkpoint if options.checkpoint.exists() else None)
+module = MaskedLM()
+data = ShardDataModule(
+    options.dataset, batch_size=options.batch_size, **check_model(module.model, options.dataset)
+)
+trainer.fit(module, datamodule=data, ckpt_path=options.checkpoint if options.checkpoint.exists() else None)
 trainer.save_checkpoint(options.checkpoint)

@@ -40,7 +40,7 @@ dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
 rank, ranks = dist.get_rank(), dist.get_world_size()
 
 torch.manual_seed(0)
-manifest = next(iter(MixtureLoader(options.recipe, batch_size=1).manifests.values()))
+manifest = next(iter(MixtureLoader(options.recipe, batch_size=1, attention="own").manifests.values()))
 special = manifest.special_ids
 config = ModernBertConfig(
     vocab_size=manifest.vocab_size,

@@ -11,17 +11,14 @@ if TYPE_CHECKING:
     from maskmill.loader.collator import Collator
     from maskmill.loader.dataset import MixtureDataset, ShardDataset
     from maskmill.loader.models.attention import attention_mask, block_mask, cu_seq_lens, predicted_positions
-    from maskmill.loader.models.check import check_model
     from maskmill.loader.models.mask_tokens import mask_tokens
-    from maskmill.loader.trainer import trainer_inputs
 
 _MODULE_OF = {
-    "Collator": "collator",
-    "MixtureDataset": "dataset",
-    "ShardDataset": "dataset",
-    "mask_tokens": "models.mask_tokens",
-    "check_model": "models.check",
-    "trainer_inputs": "trainer",
+    "Collator": "loader.collator",
+    "MixtureDataset": "loader.dataset",
+    "ShardDataset": "loader.dataset",
+    "mask_tokens": "loader.models.mask_tokens",
+    "check_model": "training.check",  # it needs transformers, but is mostly wanted beside `Loader`
 }
 __all__ = [
     "Collator",
@@ -35,7 +32,6 @@ __all__ = [
     "cu_seq_lens",
     "mask_tokens",
     "predicted_positions",
-    "trainer_inputs",
 ]
 
 
@@ -43,4 +39,6 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     require_torch()
-    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF.get(name, 'models.attention')}"), name)
+    return getattr(
+        importlib.import_module(f"maskmill.{_MODULE_OF.get(name, 'loader.models.attention')}"), name
+    )

@@ -1,7 +1,6 @@
 """The one way from stored rows to a batch, for the loaders and `Collator` alike."""
 
 import functools
-import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from maskmill.loader.options import BatchOptions
 from maskmill.loader.reading.row_views import Array, Columns, Integers
 from maskmill.loader.reading.vocabulary import tokenizer_definition
 from maskmill.schemas.config import Config, makes_pairs, packs_rows
+from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import Manifest
 from maskmill.schemas.masking import MaskRule
 
@@ -37,15 +37,18 @@ class BatchBuilder:
         self._has_source_ids, self._framework = options.ids and is_mixture, framework
         self._exclude: Any = options.exclude
         self._weights: Any = options.mask_weights
-        weights: list[Any] = [self._weights or {}, *(m.config.mask_weights or {} for m in manifests)]
-        self._may_lack_labels = self._exclude is not None or any(0 in each.values() for each in weights)
         # `Collator` asks for the form with every batch, so that looks at one manifest of each kind.
         self._kinds = list({(packs_rows(m.config), m.config.max_seq_length): m for m in manifests}.values())
         if self._exclude is not None and makes_pairs(manifests[0].config):
-            warnings.warn(
-                "exclude= removes the pairs whose A is from those documents, but their text can still be another "
-                "pair's random B; to remove that too, build again with --exclude",
-                stacklevel=1,
+            raise UsageError(
+                "exclude= can't remove a document from pairs, as its text may be another pair's random B; "
+                "build again with --exclude"
+            )
+        is_packed = any(packs_rows(manifest.config) for manifest in self._kinds)
+        if is_packed and framework == "torch" and options.model_config is None and options.attention is None:
+            raise UsageError(
+                "these rows are packed, and a model would let their documents see each other; give "
+                "model_config=model.config or, if your model code builds its mask from sequence_ids, attention='own'"
             )
         self.form()
         if self._weights:  # a word that isn't one token is refused now, and not in a worker
@@ -60,7 +63,6 @@ class BatchBuilder:
             dtype=self._options.dtype,
             predicted_positions=self._options.predicted_positions,
             framework=self._framework,
-            may_lack_labels=self._may_lack_labels,
         )
 
     def rule_for(self, config: Config, split: str, phase_rate: float | None) -> MaskRule | None:

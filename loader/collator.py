@@ -13,7 +13,7 @@ from maskmill.loader.mixture.sources import manifests_of
 from maskmill.loader.models.form import Batch
 from maskmill.loader.options import BatchOptions
 from maskmill.loader.order.shuffling import draws, key_of
-from maskmill.loader.reading.row_views import Example, example_bounds
+from maskmill.loader.reading.row_views import NO_LABEL, Example, example_bounds
 from maskmill.schemas.config import makes_pairs, packs_rows
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.mixture import Mixture, is_mixture
@@ -65,6 +65,11 @@ class Collator(BatchOptions):
         width = self._width or max(origin.width for origin in origins.values())
         sources = np.array([self._source_of(example.origin) for example in examples if self.ids], np.int64)
         arrays = self._builder.arrays(examples, bounds, width=width, sources=sources, rules=rules, keys=keys)
+        if arrays["labels"].max() == NO_LABEL:
+            raise UsageError(
+                "a batch has nothing left to predict, so its loss would be NaN; use larger batches, "
+                "or Loader or MixtureLoader, which pass over such a batch"
+            )
         form = self._builder.form()
         return form.on_device(form.on_host(arrays))
 

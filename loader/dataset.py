@@ -1,4 +1,4 @@
-"""Map-style datasets, for `DataLoader` and Hugging Face's `Trainer`. Their items are for `Collator`."""
+"""Map-style datasets, for `DataLoader`. Their items are for `Collator`."""
 
 import bisect
 import collections
@@ -24,12 +24,10 @@ from maskmill.loader.reading.vocabulary import vocabulary_hash
 from maskmill.schemas.arguments import whole_number
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import UsageError
+from maskmill.schemas.errors.notes import note
 from maskmill.schemas.manifest import Manifest
 from maskmill.schemas.mixture import Mixture
 
-#: Checking a row means reading its whole record batch. In a larger split, each worker would read far more
-#: for checks than for training.
-_CHECKED_SPLIT_BYTES = 4 * 2**30
 #: `last_change` of the shards that a batch has used so far.
 _Changes = dict[tuple[StoredSplit, int], int]
 
@@ -77,14 +75,11 @@ class ShardDataset(Dataset[Example]):
         size = sum(shard.bytes for shard in stored.shards)
         if passes > stored.dupes > 0:
             message = f"passes={passes} repeats masks, as the {split} split has only {stored.dupes} a row"
-            warnings.warn(
-                message + ", unless the Collator has masked_lm_prob=" * (split == "train"), stacklevel=2
-            )
+            note(message + ", unless the Collator has masked_lm_prob=" * (split == "train"))
         if stored.cache is not None and size > stored.cache.limit:
-            warnings.warn(
+            note(
                 f"random access to {size} remote bytes through a smaller cache fetches them many times "
-                "over; raise cache_bytes, copy the dataset to a local disk, or use Loader",
-                stacklevel=2,
+                "over; raise cache_bytes, copy the dataset to a local disk, or use Loader"
             )
         self._length = stored.examples_before(passes)
         self._tables: dict[int, tuple[Integers, Integers, Integers]] = {}  # by dupe: shard, number, first row
@@ -94,7 +89,7 @@ class ShardDataset(Dataset[Example]):
         config, tokens = stored.manifest.config, Origin.tokens_of(stored.folder, stored.manifest)
         mask_key = key_of("dataset masks", stored.manifest.fingerprint)
         self._origin = Origin(tokens, stored.folder, config, split, config.max_seq_length, mask_key)
-        self._open = _OpenBatches(128, check=size <= _CHECKED_SPLIT_BYTES)
+        self._open = _OpenBatches(128)
 
     @property
     def manifest(self) -> Manifest:
@@ -146,15 +141,16 @@ class MixtureDataset(Dataset[Example]):
         sources, phases = open_mixture(mixture, cache_dir, cache_bytes)
         self._orders = list(phase_orders(phases, self._seed))
         self._edges = list(itertools.accumulate((p.rows - p.rows % batch_size for p in phases), initial=0))
-        if not len(self):
+        for plan in (plan for plan in phases if plan.rows < batch_size):
             raise UsageError(
-                f"no phase has {batch_size} rows; lower batch_size, or give the phases more tokens"
+                f"phase {plan.number} has {plan.rows} rows, fewer than one step's {batch_size}; "
+                "lower batch_size, or give the phase more tokens"
             )
         for warning in leak_warnings(sources, phases):
             warnings.warn(warning, stacklevel=2)
         self._tokens = Origin.tokens_of(sources[0].split.folder, sources[0].split.manifest)
         self._guard = ShuffleGuard() if len(phases) > 1 else None
-        self._open = _OpenBatches(1024, check=True)  # one for each lane
+        self._open = _OpenBatches(1024)  # one for each lane
 
     def __len__(self) -> int:
         return self._edges[-1]
@@ -205,8 +201,8 @@ class MixtureDataset(Dataset[Example]):
 class _OpenBatches:
     """The record batches used last. Local ones are memory-mapped, as only a row of each is wanted at a time."""
 
-    def __init__(self, limit: int, *, check: bool) -> None:
-        self._limit, self._check = limit, check
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
         self._open: collections.OrderedDict[object, tuple[int, RowViews]] = collections.OrderedDict()
 
     def get(self, split: StoredSplit, shard: int, number: int, changes: _Changes) -> RowViews:
@@ -215,7 +211,7 @@ class _OpenBatches:
             changes[split, shard] = split.last_change(shard)
         changed, entry = changes[split, shard], self._open.pop((split, shard, number), None)
         if entry is None or entry[0] != changed:
-            entry = changed, split.read(shard, number, check=self._check, mapped=True)
+            entry = changed, split.read(shard, number, mapped=True)
         self._open[split, shard, number] = entry
         if len(self._open) > self._limit:
             self._open.popitem(last=False)

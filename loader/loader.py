@@ -2,11 +2,9 @@
 
 import dataclasses
 import os
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from maskmill.loader.models.form import Batch
 from maskmill.loader.order.schedule import Epoch, Step
 from maskmill.loader.order.shuffling import key_of
 from maskmill.loader.reading.split import StoredSplit
@@ -44,16 +42,15 @@ class Loader(Stream):
         self._stride = self._batch_size * self._world_size
         self._identity = identity_of(self._split)
         self._training = self.split == "train"
-        self._fewest = min(map(self._split.examples, range(max(1, self._split.dupes))))  # in any epoch
-        if self._training and self._fewest < self._stride:
+        fewest = min(map(self._split.examples, range(max(1, self._split.dupes))))  # in any epoch
+        if self._training and fewest < self._stride:
             raise UsageError(
-                f"an epoch of {self._split.folder} has {self._fewest} rows, fewer than one step's "
+                f"an epoch of {self._split.folder} has {fewest} rows, fewer than one step's "
                 f"{self._batch_size} x {self._world_size} ranks; lower batch_size, or build from more text"
             )
         self._epoch = self._consumed = 0
         self._restored = False  # the position is from a state, and no loop has begun since
         self._epoch_named = False  # the next loop is for `_epoch`, even if nothing is left of it
-        self._in_lightning = False
 
     @property
     def manifest(self) -> Manifest:
@@ -69,20 +66,27 @@ class Loader(Stream):
 
     def __len__(self) -> int:
         """This rank's steps in the whole of `epoch`."""
-        # Lightning takes one answer for all epochs, and validates only after so many steps. Epochs of pairs
-        # differ, so there each is cut to the shortest. It asks before any other call could tell us who it is.
-        caller = str(sys._getframe(1).f_globals.get("__name__"))
-        if self._training and caller.startswith(("lightning.", "pytorch_lightning.", "lightning_fabric.")):
-            return self._fewest // self._stride
-        steps, rest = divmod(self._split.examples(self.epoch), self._stride)
+        return self.steps_in(self.epoch)
+
+    def rows_in(self, epoch: int) -> int:
+        """Over all ranks. Only epochs of pairs differ."""
+        return self._split.examples(epoch)
+
+    def steps_in(self, epoch: int) -> int:
+        steps, rest = divmod(self.rows_in(epoch), self._stride)
         if rest and not self._training:
             steps += len(self._step(self._schedule(), steps * self._stride).examples) > 0
         return steps
 
+    @property
+    def mask_rate(self) -> float:
+        """The `masked_lm_prob` of the training masks."""
+        return self.masked_lm_prob or self.manifest.config.masked_lm_prob
+
     def set_epoch(self, epoch: int) -> None:
         """Goes to the start of an epoch, but keeps a position in it that `load_state_dict` has just restored."""
         epoch = whole_number("epoch", epoch, low=0)
-        self._end_loop()
+        self.close()
         if not (self._restored and epoch == self._epoch):
             self._epoch, self._consumed, self._restored = epoch, 0, False
         self._epoch_named = True
@@ -94,40 +98,26 @@ class Loader(Stream):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Takes a state's seed and position, whatever rank, world size and batch size saved it."""
         self.seed, self._epoch, self._consumed = position_in(state, self._split)
-        self._end_loop()
-        self._restored, self._epoch_named, self._in_lightning = True, False, False
+        self.close()
+        self._restored, self._epoch_named = True, False
 
-    def __iter__(self) -> Iterator[Batch]:
+    def _loop(self, parts: int | None) -> Iterator[Any]:
         """The rest of the epoch. Validation starts from its beginning, unless a state was just restored."""
         self._start_loop()
         if self.epoch != self._epoch or not (self._training or self._restored):
             self._epoch, self._consumed = self.epoch, 0
         self._restored = self._epoch_named = False
         schedule = self._schedule()
-        examples = self._fewest if self._in_lightning else schedule.examples
+        examples = schedule.examples
 
         def advance(step: Step) -> None:
             # After the last step, the epoch is over for a smaller step as well.
-            self._consumed = schedule.examples if self._is_last(step.end, examples) else step.end
+            self._consumed = examples if self._is_last(step.end, examples) else step.end
 
         firsts = range(self._consumed, examples - (self._stride - 1) * self._training, self._stride)
         steps = (step for first in firsts if len((step := self._step(schedule, first)).examples))
-        yield from self._batches(schedule, steps, advance, key_of("masks", self.seed, self._epoch))
+        yield from self._batches(schedule, steps, advance, key_of("masks", self.seed, self._epoch), parts)
         self._epoch, self._consumed = self._epoch + 1, 0
-
-    def _follow_lightning(self, epoch: int) -> None:
-        """Its numbers run ahead after some resumes, so they give the position only where no state has."""
-        if not self._training:
-            return
-        if self._in_lightning:
-            # After a resume it may end an epoch at its first step, which is no reason to skip the rest.
-            if self._consumed > self._stride:
-                self.set_epoch(self._epoch + 1)
-        elif not self._restored:
-            self.set_epoch(self._epoch if self._epoch_named else epoch)
-        elif epoch == self._epoch:  # if nothing is left of it, an empty loop lets Lightning end it too
-            self.set_epoch(epoch)
-        self._in_lightning = True
 
     def _is_last(self, consumed: int, examples: int) -> bool:
         return examples - consumed < (self._stride if self._training else 1)

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import math
+import operator
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -10,13 +12,13 @@ from typing import Any
 from maskmill.loader.mixture.leaks import leak_warnings
 from maskmill.loader.mixture.phases import phase_orders
 from maskmill.loader.mixture.sources import PlannedPhase, open_mixture, validation_folders
-from maskmill.loader.models.form import Batch
 from maskmill.loader.order.schedule import Step
 from maskmill.loader.order.shuffling import key_of
 from maskmill.loader.state import changed_groups, groups_state, mixture_state, position_in_mixture
 from maskmill.loader.stream import Stream
 from maskmill.schemas.arguments import whole_number
 from maskmill.schemas.errors import UsageError
+from maskmill.schemas.errors.notes import note
 from maskmill.schemas.manifest import Manifest
 from maskmill.schemas.mixture import Mixture
 
@@ -49,20 +51,18 @@ class MixtureLoader(Stream):
         self._sources, self._phases = open_mixture(self.mixture, self.cache_dir, self.cache_bytes)
         self._groups = groups_state(self._sources)
         self._open([source.split for source in self._sources], [plan.masked_lm_prob for plan in self._phases])
-        too_short = [plan for plan in self._phases if plan.rows < self._step_rows(plan, 0)]
-        for plan in too_short:
-            fault = (
-                f"phase {plan.number} has {plan.rows} rows, fewer than one step's {self._step_rows(plan, 0)}"
-            )
-            if len(too_short) == len(self._phases):
-                raise UsageError(f"{fault}; lower {self._size_name}, or give the phase more tokens")
-            warnings.warn(f"{fault}, so it is skipped", stacklevel=3)
+        for plan in self._phases:
+            if plan.rows < (rows := self._step_rows(plan, 0)):
+                raise UsageError(
+                    f"phase {plan.number} has {plan.rows} rows, fewer than one step's {rows}; "
+                    f"lower {self._size_name}, or give the phase more tokens"
+                )
         for warning in leak_warnings(self._sources, self._phases):
             warnings.warn(warning, stacklevel=3)
         self._phase = self._consumed = 0
 
     def validation_folders(self) -> dict[str, str]:
-        """Each source's folder, for `Loader(folder, split="validation")`. A warning names those without such rows."""
+        """Each source's folder, for `Loader(folder, split="validation")`. A note names those without such rows."""
         return validation_folders(self._sources)
 
     @property
@@ -80,16 +80,38 @@ class MixtureLoader(Stream):
         """The run's tokens so far, over all ranks, counting each row as its phase's average."""
         return self._phases[self._phase].tokens_at(self._consumed)
 
+    @property
+    def mask_rate(self) -> float:
+        """The `masked_lm_prob` of the last batch handed out, or the mean of its sources' own."""
+        plan = self._phases[self._phase]
+        own = (source.split.manifest.config.masked_lm_prob for source in plan.sources)
+        return (
+            plan.masked_lm_prob or self.masked_lm_prob or round(sum(map(operator.mul, plan.shares, own)), 9)
+        )
+
     def __len__(self) -> int:
         """The steps of the whole run. A ramp is called once for each."""
-        if not callable(self._size):
-            return sum(plan.rows // self._step_rows(plan, 0) for plan in self._phases)
+        return self._steps_from(0, 0)
+
+    def steps_left(self, *, at_most: float = math.inf) -> int:
+        return self._steps_from(self._phase, self._consumed, at_most)
+
+    @property
+    def first_batch_size(self) -> int:
+        return self._batch_size(self._phases[0], 0)
+
+    def _steps_from(self, phase: int, consumed: int, at_most: float = math.inf) -> int:
         steps = 0
-        for plan in self._phases:
+        for plan in self._phases[phase:]:
+            if callable(self._size):
+                while (
+                    steps < at_most and (consumed := consumed + self._step_rows(plan, consumed)) <= plan.rows
+                ):
+                    steps += 1
+            else:
+                steps += (plan.rows - consumed) // self._step_rows(plan, 0)
             consumed = 0
-            while (consumed := consumed + self._step_rows(plan, consumed)) <= plan.rows:
-                steps += 1
-        return steps
+        return int(min(steps, at_most))
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch handed out, as JSON values. All ranks give the same."""
@@ -99,11 +121,10 @@ class MixtureLoader(Stream):
         """Takes the seed and position of a state that was saved for any mixture with the same past."""
         self.seed, self._phase, self._consumed = position_in_mixture(state, self._phases)
         for change in changed_groups(state, self._groups):
-            warnings.warn(f"{change}, which changes later phases", stacklevel=2)
-        self._end_loop()
+            note(f"{change}, which changes later phases")
+        self.close()
 
-    def __iter__(self) -> Iterator[Batch]:
-        """The rest of the run."""
+    def _loop(self, parts: int | None) -> Iterator[Any]:
         self._start_loop()
         for order in phase_orders(self._phases, self.seed, self._phase):
             plan = order.plan
@@ -113,14 +134,8 @@ class MixtureLoader(Stream):
                 order.steps(first, functools.partial(self._batch_size, plan), self._rank, self._world_size),
                 functools.partial(self._advance, plan),
                 key_of("mixture masks", self.seed, plan.number),
+                parts,
                 phase_rate=plan.masked_lm_prob,
-            )
-
-    def _follow_lightning(self, epoch: int) -> None:
-        if epoch and not (self._phase or self._consumed):
-            raise UsageError(
-                f"Lightning is in epoch {epoch} but has not restored the mixture's position, so the run would "
-                "start again; give its Trainer max_steps=, without which it ignores that at an epoch's end"
             )
 
     def _advance(self, plan: PlannedPhase, step: Step) -> None:

@@ -24,7 +24,7 @@ class BatchOptions:
     seed: int = 0
     #: A Hugging Face model's config. A batch is then that model's keyword arguments.
     model_config: Any = None
-    #: "eager", "sdpa", "flash" or "flex", if not the config's or if there is no config.
+    #: "eager", "sdpa", "flash" or "flex", if there is no config or it names none. "own" adds no mask.
     attention: str | None = None
     #: Of an additive mask, if not the config's.
     dtype: Any = None

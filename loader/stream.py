@@ -7,25 +7,36 @@ import os
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from maskmill.loader.batch_builder import BatchBuilder
 from maskmill.loader.batching.prefetch import Prefetcher
+from maskmill.loader.batching.update import Update
 from maskmill.loader.models.form import Batch
 from maskmill.loader.options import BatchOptions, require_torch
 from maskmill.loader.order.schedule import Schedule, Step
 from maskmill.loader.order.shuffling import draws
-from maskmill.loader.reading.row_views import Array, Columns
+from maskmill.loader.reading.row_views import NO_LABEL, Array, Columns
 from maskmill.loader.reading.split import StoredSplit
 from maskmill.schemas.arguments import whole_number
 from maskmill.schemas.errors import UsageError
+from maskmill.schemas.errors.notes import note
 
 if TYPE_CHECKING:
     import torch
 
 _USE_A_DATASET = "for DataLoader workers, use ShardDataset or MixtureDataset with a Collator"
+
+
+class _Built(NamedTuple):
+    """A step's batches on the way to their device."""
+
+    step: Step
+    in_flight: list[Callable[[], Batch]]
+    predictions: int
+    tokens: int
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
@@ -54,17 +65,33 @@ class Stream(BatchOptions):
             self._transfer = Transfer(self.device)
         self._rank, self._world_size = _rank_and_world_size(self.rank, self.world_size)
         self._prefetcher: Prefetcher | None = None  # of the loop in progress
+        #: The batches so far that had no label, and so were skipped or replaced.
+        self.unlabelled_batches = 0
+
+    def __iter__(self) -> Iterator[Batch]:
+        """The rest of the epoch or, for a mixture, of the run."""
+        return self._loop(None)
+
+    def updates(self, batches: int) -> Iterator[Update]:
+        """The same loop, with each step cut into so many batches."""
+        return self._loop(whole_number("batches", batches, low=1))
+
+    def _loop(self, parts: int | None) -> Iterator[Any]:
+        raise NotImplementedError
 
     @property
     def sampler(self) -> Any:
-        """Lightning calls `sampler.set_epoch` before each of its epochs, and then looks at `batch_sampler`."""
-        return types.SimpleNamespace(set_epoch=self._follow_lightning)
+        """Lightning calls `sampler.set_epoch` before it trains, and would lose our position on some resumes."""
 
-    batch_sampler: ClassVar[None] = None
+        def refuse(_: int) -> NoReturn:
+            raise UsageError(
+                "in Lightning, use maskmill.training.lightning.ShardDataModule in place of a bare loader; "
+                "in a loop of your own, leave out sampler.set_epoch"
+            )
 
-    def _follow_lightning(self, epoch: int) -> None:
-        """Unless `max_steps` is set, Lightning ignores our state in a checkpoint from an epoch's end."""
-        raise NotImplementedError
+        if self.split != "train":
+            raise AttributeError("sampler")
+        return types.SimpleNamespace(set_epoch=refuse)
 
     def _open(self, splits: Sequence[StoredSplit], phase_rates: Iterable[float | None] | None = None) -> None:
         """Takes a split for each source and, for a mixture, the phases' own mask rates."""
@@ -88,9 +115,15 @@ class Stream(BatchOptions):
             raise UsageError(
                 "torch.distributed has changed since the loader was made; make it after init_process_group"
             )
-        self._end_loop()
+        self.close()
 
-    def _end_loop(self) -> None:
+    @property
+    def draws_masks(self) -> bool:
+        """Whether any batch gets new masks in place of the stored ones."""
+        return any(map(any, self._rules.values()))
+
+    def close(self) -> None:
+        """Ends the loop in progress and its threads. A new loop goes on from there."""
         if self._prefetcher is not None:
             self._prefetcher.close()
             self._prefetcher = None
@@ -101,16 +134,17 @@ class Stream(BatchOptions):
         steps: Iterator[Step],
         advance: Callable[[Step], None],
         mask_key: np.uint64,
+        parts: int | None,
         *,
         phase_rate: float | None = None,
-    ) -> Iterator[Batch]:
-        """A batch for each step. `advance` is called just before each is handed out."""
+    ) -> Iterator[Batch | Update]:
+        """For each step a batch, or an update of so many `parts`. `advance` is called just before it is handed out."""
         form, transfer, rule_of = self._builder.form(), self._transfer, self._rules[phase_rate]
         drawn_sources = {source for source, rule in enumerate(rule_of) if rule}
         if transfer is not None:
             transfer.prepare()
 
-        def build(group: list[Step], columns: list[Columns], bounds: Array) -> list[Callable[[], Batch]]:
+        def build(group: list[Step], columns: list[Columns], bounds: Array) -> list[_Built]:
             sources, rules, keys = np.concatenate([step.sources for step in group]), [], None
             if drawn_sources:
                 rules = [rule_of[source] for source in sources.tolist()]
@@ -119,17 +153,34 @@ class Stream(BatchOptions):
                 columns, bounds, width=schedule.width, sources=sources, rules=rules, keys=keys
             )
             edges = itertools.pairwise(itertools.accumulate((len(s.examples) for s in group), initial=0))
-            makers = (functools.partial(form.on_host, arrays, slice(*rows)) for rows in edges)
-            return [make if transfer is None else transfer.start(make) for make in makers]
+            return [start(step, arrays, *rows) for step, rows in zip(group, edges, strict=True)]
+
+        def start(step: Step, arrays: dict[str, Array], first: int, end: int) -> _Built:
+            count, labels = parts or 1, arrays["labels"][first:end]
+            if count > end - first:
+                raise UsageError(
+                    f"a step of {end - first} rows can't be cut into {count} batches; give it more"
+                )
+            cuts = itertools.pairwise(first + (end - first) * part // count for part in range(count + 1))
+            makers = (functools.partial(form.on_host, arrays, slice(*rows)) for rows in cuts)
+            in_flight = [make if transfer is None else transfer.start(make) for make in makers]
+            if parts is None:  # only whether there is a label matters, and the first row mostly shows it
+                return _Built(step, in_flight, labels[0].max() != NO_LABEL or labels.max() != NO_LABEL, 0)
+            counted = labels != NO_LABEL, arrays["sequence_ids"][first:end]
+            return _Built(step, in_flight, *(int(np.count_nonzero(array)) for array in counted))
 
         prefetcher = self._prefetcher = Prefetcher(
             schedule, drawn_sources, schedule.holding(self._world_size)
         )
         try:
-            for step, in_flight in prefetcher.batches(steps, build):
-                batch = form.on_device(in_flight())
+            found = (built for _, built in prefetcher.batches(steps, build))
+            for step, in_flight, predictions, tokens in found if parts else self._labelled(found):
+                batches = [arrive() for arrive in in_flight]
+                item = (
+                    Update(form, batches, predictions, tokens) if parts else form.on_device(dict(batches[0]))
+                )
                 advance(step)
-                yield batch
+                yield item
                 if prefetcher.is_forked:
                     raise UsageError(f"this loop began before a fork; start a new one or, {_USE_A_DATASET}")
                 if self._prefetcher is not prefetcher:
@@ -138,6 +189,34 @@ class Stream(BatchOptions):
             prefetcher.close()
             if self._prefetcher is prefetcher:
                 self._prefetcher = None
+
+    def _labelled(self, found: Iterator[_Built]) -> Iterator[_Built]:
+        """Skips a batch without a label, whose mean loss would be NaN.
+
+        Ranks that train together need equally many steps, so there a rank's next batch also takes its place.
+        """
+        replaces = self.split == "train" and self._world_size > 1
+        waiting: list[Step] = []
+        latest = None
+        for built in found:
+            if built.predictions:
+                latest = built
+                yield from (built._replace(step=step) for step in waiting if replaces)
+                waiting.clear()
+                yield built
+                continue
+            waiting.append(built.step)
+            if not self.unlabelled_batches:
+                fate = "this rank's next batch takes its place" if replaces else "it is skipped"
+                note(f"a batch has nothing left to predict, so {fate}; loader.unlabelled_batches counts them")
+            self.unlabelled_batches += 1
+        if latest is not None:
+            yield from (latest._replace(step=step) for step in waiting if replaces)
+        elif waiting and (replaces or waiting[0].examples[0] == 0):
+            raise UsageError(
+                "no batch of this epoch or phase has anything left to predict; exclude fewer documents, "
+                "or give fewer tokens a mask weight of 0"
+            )
 
 
 def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:

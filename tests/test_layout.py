@@ -85,7 +85,7 @@ def test_the_loader_runs_without_the_builders_dependencies():
     absent = ["apache_beam", "huggingface_hub", "isal", "msgspec", "numba", "tokenizers", "xxhash"]
     code = (
         f"import sys; sys.modules.update(dict.fromkeys({absent})); from maskmill.loader import Loader\n"
-        "print(sum(1 for _ in Loader(sys.argv[1], batch_size=1)))"
+        "print(sum(1 for _ in Loader(sys.argv[1], batch_size=1, attention='own')))"
     )
     dataset = ROOT / "tests/released/format-1/mlm"
     assert int(subprocess.check_output([sys.executable, "-c", code, dataset])) == len(list(rows_of(dataset)))

@@ -6,11 +6,11 @@ import json
 import numpy as np
 import pytest
 
-from maskmill.loader import Loader, MixtureLoader
 from maskmill.pipeline.cli import main
 from maskmill.schemas import Mixture, Phase
 from support import ROOT
 from support.decoded import rows_of
+from support.plain import Loader, MixtureLoader
 
 DATASETS = sorted((ROOT / "tests/released").glob("*/*"))
 each_dataset = pytest.mark.parametrize(

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 from maskmill.training.extra import require_train_extra
 
 if TYPE_CHECKING:
+    from maskmill.training.trainer import MaskedLMTrainer
     from maskmill.training.vocabulary import transfer_vocabulary
 
-__all__ = ["transfer_vocabulary"]
-_MODULE_OF = {"transfer_vocabulary": "vocabulary"}
+__all__ = ["MaskedLMTrainer", "transfer_vocabulary"]
+_MODULE_OF = {"MaskedLMTrainer": "trainer", "transfer_vocabulary": "vocabulary"}
 
 
 def __getattr__(name: str) -> Any:

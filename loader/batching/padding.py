@@ -106,8 +106,6 @@ def padded_arrays(
             if is_excluded.any():
                 document_ids[is_excluded] = -1
                 _blank(flat, is_excluded.repeat(run_lengths), manifest.special_ids.pad)
-                if "next_sentence_label" in of_rows:
-                    of_rows["next_sentence_label"][is_excluded[is_sequence]] = NO_LABEL
         if ids:
             by_row = of_rows["document_ids"] = np.full((rows, sequence_counts.max()), -1)
             by_row[np.arange(by_row.shape[1]) < sequence_counts[:, None]] = document_ids[is_sequence]
@@ -117,7 +115,7 @@ def padded_arrays(
 def _blank(flat: dict[str, Array], where: Array, pad: int) -> None:
     """Turns tokens into padding."""
     for name, array in flat.items():
-        array[where] = {"input_ids": pad, "labels": NO_LABEL, "pair_labels": NO_LABEL}.get(name, 0)
+        array[where] = {"input_ids": pad, "labels": NO_LABEL}.get(name, 0)
 
 
 def _joined(buffers: list[Any], dtype: DTypeLike) -> Array:

@@ -7,8 +7,7 @@ from itertools import pairwise
 from maskmill.schemas.errors import UsageError
 
 _REMEDY = (
-    "shuffling a MixtureDataset would mix its phases; use shuffle=False or, for Trainer, "
-    "trainer_inputs or TrainingArguments(train_sampling_strategy='sequential')"
+    "shuffling a MixtureDataset would mix its phases; use shuffle=False or, for Trainer, MaskedLMTrainer"
 )
 _REMEMBERED, _MOST_JUMPS_BACK = 16, 3
 

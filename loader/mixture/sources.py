@@ -4,7 +4,6 @@ import dataclasses
 import decimal
 import math
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from maskmill.loader.reading.vocabulary import vocabulary_hash
 from maskmill.schemas import storage
 from maskmill.schemas.config import makes_pairs, packs_rows
 from maskmill.schemas.errors import MaskmillError, UsageError
+from maskmill.schemas.errors.notes import note
 from maskmill.schemas.manifest import Manifest, shards_of
 from maskmill.schemas.mixture import Mixture, Phase, as_mixture, check_known, is_mixture
 from maskmill.schemas.tally import Note
@@ -113,12 +113,11 @@ def _check_alike(sources: list[Source]) -> None:
 
 
 def validation_folders(sources: Sequence[Source]) -> dict[str, str]:
-    """By name, the sources that have validation rows. A warning names the others, unless none has any."""
+    """By name, the sources that have validation rows. A note names the others, unless none has any."""
     found = {s.name: s.split.folder for s in sources if shards_of(s.split.manifest, "validation")}
     if found and (others := [source.name for source in sources if source.name not in found]):
-        warnings.warn(
-            f"these sources have no validation rows, and are left out of validation: {Note(len(others), others[:20])}",
-            stacklevel=3,
+        note(
+            f"these sources have no validation rows, and are left out of validation: {Note(len(others), others[:20])}"
         )
     return found
 

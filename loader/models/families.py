@@ -4,7 +4,6 @@ import dataclasses
 import importlib
 import re
 import sys
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -61,6 +60,7 @@ def inputs_for(config: Any, manifest: Manifest, attention: str | None = None) ->
     if obstacle and packs_rows(manifest.config):
         raise UsageError(f"{obstacle}; {UNPACKED_REMEDY}")
     _check_tokens(config, manifest)
+    _check_attention(config, attention)
     first_position = _first_position(config, manifest)
     keywords = {"input_ids": "input_ids", "labels": "labels"} | _pair_keywords(config, manifest)
     if obstacle:
@@ -80,7 +80,7 @@ def mask_kind_of(attention: str) -> str:
             return kind
     raise UsageError(
         f"maskmill doesn't know what mask the attention implementation {attention!r} needs; "
-        "give attention= as 'eager', 'sdpa', 'flash' or 'flex'"
+        "give attention= as 'eager', 'sdpa', 'flash' or 'flex' or, without model_config=, 'own'"
     )
 
 
@@ -90,14 +90,18 @@ def _models_mask_kind(config: Any, attention: str | None, *, packed: bool) -> st
     if attention is None:
         # Flash attention would find the lengths from a 2D mask, and wait for the GPU to do so.
         return mask_kind_of(configured or "sdpa") if packed or "flash" in (configured or "") else "padding"
-    kind = mask_kind_of(attention)
-    if kind == "flash" and configured in ("eager", "sdpa", "flex_attention"):
-        warnings.warn(
-            f"attention={attention!r} gives no mask, but the model uses {configured}: its packed "
-            "sequences may see each other; leave out attention=",
-            stacklevel=5,
+    return mask_kind_of(attention)
+
+
+def _check_attention(config: Any, attention: str | None) -> None:
+    """`attention=` is believed only where the config names no implementation that we know."""
+    used = str(getattr(config, "_attn_implementation", None))
+    is_known = any(re.fullmatch(names, used) for names in _MASK_KINDS)
+    if attention is not None and is_known and mask_kind_of(attention) != mask_kind_of(used):
+        raise UsageError(
+            f"attention={attention!r} is not what the model uses ({used}), so its mask would be wrong; "
+            "leave out attention=, or load the model with that attn_implementation="
         )
-    return kind
 
 
 def _check_is_encoder(config: Any) -> None:

@@ -1,7 +1,6 @@
 """Turns collated arrays into the batch that was asked for, in NumPy. `tensors.py` extends this to torch."""
 
 import dataclasses
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,7 +22,6 @@ class Form:
     mask_kind: str | None
     dtype: Any  # of an additive mask
     predicted_positions: bool
-    may_lack_labels: bool  # warns of a batch without any
 
     def on_host(self, arrays: dict[str, Array], rows: slice = slice(None)) -> Batch:
         """The small arrays, and those whose size depends on the data, as finding it on a GPU means waiting."""
@@ -43,12 +41,6 @@ class Form:
             batch.update(cu_seq_lens_q=edges, cu_seq_lens_k=edges, max_length_q=longest, max_length_k=longest)
         if self.predicted_positions:
             batch["predicted_positions"] = np.flatnonzero(batch["labels"] != NO_LABEL)
-        if self.may_lack_labels and batch["labels"].max() == NO_LABEL:
-            warnings.warn(
-                "exclude= or mask_weights left a batch with no label, so its mean loss is NaN; "
-                "divide the summed loss by max(1, number of labels), or use larger batches",
-                stacklevel=1,
-            )
         if "document_ids" in batch:  # as wide as these rows need, whatever was collated with them
             most = np.flatnonzero((batch["document_ids"] >= 0).any(0)).max(initial=0) + 1
             batch["document_ids"] = np.ascontiguousarray(batch["document_ids"][:, :most])
@@ -80,11 +72,14 @@ def form_for(
     attention: str | None = None,
     predicted_positions: bool = False,
     framework: str = "torch",
-    may_lack_labels: bool = False,
 ) -> Form:
     """Reads `model_config` as it is now: a model's attention implementation can be changed."""
     if model_config is None:
-        model, kind = None, None if attention is None else mask_kind_of(attention)
+        model, kind = None, None if attention in (None, "own") else mask_kind_of(str(attention))
+    elif attention == "own":
+        raise UsageError(
+            "attention='own' is for model code of your own; leave out either it or model_config="
+        )
     else:
         # Each dataset must fit the model. The form for packed rows suits unpacked ones too, so it comes last.
         for manifest in sorted(manifests, key=lambda manifest: packs_rows(manifest.config)):
@@ -101,7 +96,7 @@ def form_for(
         raise UsageError("flex attention is torch's own; give another attention=, or framework='torch'")
     else:
         make, dtype = Form, _floating_dtype(dtype)
-    return make(model, kind, dtype, predicted_positions, may_lack_labels)
+    return make(model, kind, dtype, predicted_positions)
 
 
 def _floating_dtype(dtype: Any) -> np.dtype[Any]:

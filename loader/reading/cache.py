@@ -10,7 +10,6 @@ import hashlib
 import os
 import re
 import tempfile
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -19,6 +18,7 @@ import pyarrow as pa
 from maskmill.loader.reading.remote import Check
 from maskmill.schemas.arguments import whole_number
 from maskmill.schemas.errors import UsageError
+from maskmill.schemas.errors.notes import note
 
 DEFAULT_CACHE_BYTES = 4 * 2**30
 _ENTRY = re.compile(r"[0-9a-f]{32}\.range")  # nothing else in the folder is ever deleted
@@ -28,6 +28,7 @@ _TOTAL_BYTES = 8
 class Cache:
     def __init__(self, folder: str | os.PathLike[str] | None, limit: int) -> None:
         self.limit = whole_number("cache_bytes", limit, low=0)
+        self._has_failed = False
         # The home folder is often on a network drive; the temporary one is the host's own.
         default = Path(tempfile.gettempdir(), f"maskmill-cache-{os.getuid()}")
         self._folder = default if folder is None else Path(folder).expanduser().absolute()
@@ -55,8 +56,9 @@ class Cache:
                 try:
                     self._store(entry, data)
                 except OSError as error:
-                    message = f"{self._folder} can't be written ({error.strerror}); going on without a cache"
-                    warnings.warn(message, stacklevel=1)
+                    if not self._has_failed:
+                        note(f"{self._folder} can't be written ({error.strerror}); going on without a cache")
+                    self._has_failed = True
             return data
 
     def _store(self, entry: Path, data: pa.Buffer) -> None:

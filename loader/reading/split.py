@@ -48,7 +48,6 @@ class StoredSplit:
         by_dupe = map(sum, zip(*(shard.dupe_rows for shard in self.shards), strict=True))
         self._dupe_edges = list(itertools.accumulate(by_dupe, initial=0))  # in rows
         self.record_batches = sum(-(-shard.dupe_rows[0] // shard.batch_rows) for shard in self.shards)
-        self._first_changes: dict[str, int] = {}  # by local file, `last_change` when it was first seen
         self._check_sizes()
 
     def dupe_and_mask(self, epoch: int) -> tuple[int, int | None]:
@@ -81,11 +80,10 @@ class StoredSplit:
         shard: int,
         number: int,
         *,
-        check: bool = True,
         mapped: bool = False,
         stop: threading.Event | None = None,
     ) -> RowViews:
-        """A record batch. A local one is checked the first time, if `check`, and after its file has changed.
+        """A record batch. A local one is checked the first time, and after its file has changed.
 
         `mapped` is faster for a few rows, but touching them after the file has shrunk kills the process.
         Setting `stop` ends a wait to retry.
@@ -100,12 +98,10 @@ class StoredSplit:
         changed = 0
 
         def is_sound(message: pa.Buffer) -> bool:
-            nonlocal changed, check
+            nonlocal changed
             changed = self.last_change(shard)  # after the read, so that a write during it is noticed
-            check = self.cache is not None or (
-                changed != checked and (check or changed != self._first_changes[file.path])
-            )
-            return not check or batch_checksum(memoryview(message)) == checksum
+            is_known: bool = self.cache is None and changed == checked
+            return is_known or batch_checksum(memoryview(message)) == checksum
 
         message = self._read_range(file, offset, length, is_sound, stop, mapped=mapped)
         try:
@@ -115,8 +111,7 @@ class StoredSplit:
         masks = 1 if self._pairs else self.dupes
         if checked < 0 and not batch.holds(rows=rows, masks=masks, width=self.manifest.config.max_seq_length):
             raise self._damaged(file, f"has other rows or masks at byte {offset} than the manifest says")
-        if check:
-            index[number, -1] = changed
+        index[number, -1] = changed
         return batch
 
     def _read_index(self, shard: Shard, stop: threading.Event | None) -> Integers:
@@ -186,8 +181,7 @@ class StoredSplit:
             if listed is not None:
                 size = listed.get(location)
             elif os.path.isfile(location):
-                status = os.stat(location)
-                size, self._first_changes[file.path] = status.st_size, status.st_ctime_ns
+                size = os.path.getsize(location)
             else:
                 size = None
             if size is None:

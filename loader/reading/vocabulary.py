@@ -16,14 +16,20 @@ def vocabulary_hash(folder: str, manifest: Manifest) -> str:
     if manifest.vocabulary_hash or (file := _tokenizer_file(manifest)) is None:
         return manifest.vocabulary_hash or f"size {manifest.vocab_size}"
     if file.checksum not in _hashes:
-        definition = tokenizer_definition(folder, manifest)
-        vocab = definition["model"]["vocab"]
-        ids = vocab if isinstance(vocab, dict) else {entry[0]: at for at, entry in enumerate(vocab)}
-        ids |= {token["content"]: token["id"] for token in definition.get("added_tokens") or ()}
-        by_id = {token_id: token for token, token_id in ids.items()}
-        tokens = [by_id.get(token_id, "") for token_id in range(manifest.vocab_size)]
-        _hashes[file.checksum] = hashlib.sha256(json.dumps(tokens).encode()).hexdigest()
+        tokens = json.dumps(tokens_by_id(folder, manifest))
+        _hashes[file.checksum] = hashlib.sha256(tokens.encode()).hexdigest()
     return _hashes[file.checksum]
+
+
+def tokens_by_id(folder: str, manifest: Manifest) -> list[str]:
+    """An unused id has an empty token, and a dataset without a tokenizer an empty list."""
+    if (definition := tokenizer_definition(folder, manifest)) is None:
+        return []
+    vocab = definition["model"]["vocab"]
+    ids = vocab if isinstance(vocab, dict) else {entry[0]: at for at, entry in enumerate(vocab)}
+    ids |= {token["content"]: token["id"] for token in definition.get("added_tokens") or ()}
+    by_id = {token_id: token for token, token_id in ids.items()}
+    return [by_id.get(token_id, "") for token_id in range(manifest.vocab_size)]
 
 
 def tokenizer_definition(folder: str, manifest: Manifest) -> Any:

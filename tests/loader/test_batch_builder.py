@@ -6,10 +6,11 @@ import pickle
 import pytest
 import torch
 
-from maskmill.loader import Collator, Loader, MixtureLoader, ShardDataset
+from maskmill.loader import ShardDataset
 from maskmill.schemas import DataError, Mixture, Phase, UsageError, read_manifest
 from maskmill.schemas.masking import SCHEMES
 from support.building import build_toy
+from support.plain import Collator, Loader, MixtureLoader
 from support.synthetic import FIRST_TEXT, MASK, bag, rows_of, write_dataset
 from support.toy import toy_documents
 

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from maskmill.loader import Collator, Loader, MixtureLoader, ShardDataset
+from maskmill.loader import ShardDataset
 from maskmill.loader.reading.vocabulary import vocabulary_hash
 from maskmill.schemas import Mixture, UsageError, read_manifest
 from support import decoded
 from support.building import build_toy
+from support.plain import Collator, Loader, MixtureLoader
 from support.synthetic import bag, batch_row, rows_of
 from support.tampering import edited_manifest
 from support.toy import toy_documents, write_tokenizer

@@ -6,8 +6,10 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from maskmill.loader import Collator, Loader, ShardDataset
+from maskmill.loader import ShardDataset
 from maskmill.schemas import UsageError
+from support.notes import noted
+from support.plain import Collator, Loader
 from support.synthetic import bag, rows_of, write_dataset
 
 
@@ -33,7 +35,7 @@ def test_passes_is_required_and_repeated_masks_are_pointed_out(mlm):
         ShardDataset(mlm.path)
     with pytest.raises(UsageError, match="passes can't be 0"):
         ShardDataset(mlm.path, passes=0)
-    with pytest.warns(UserWarning, match="repeats masks"):
+    with noted("repeats masks"):
         dataset = ShardDataset(mlm.path, passes=2, split="validation")
     assert rows_of(Collator(mlm.path)(list(dataset))) == mlm.epoch(0, "validation") * 2
 

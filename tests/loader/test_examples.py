@@ -41,12 +41,11 @@ def test_pretraining_saves_a_model_with_the_datasets_ids_that_fills_masks(object
     draw = random.Random(0)
     lines = [" ".join(draw.choices(["ba", "de", "ki", "lo"], k=15)) for _ in range(900)]
     documents = ["\n".join(lines[start::300]) for start in range(300)]
-    data = build_toy(tmp_path, documents, objective=objective, validation_fraction=0.1, sentences="lines")
+    pairs = {"sentences": "lines"} if objective == "nsp" else {}
+    data = build_toy(tmp_path, documents, objective=objective, validation_fraction=0.1, **pairs)
     options = ["--model-type", model_type, "--steps=30", "--batch-size=8", "--every=15"]
-    printed, logged = pretrain(data, tmp_path / "encoder", *options)
-    guessing = float(re.search(r"token frequency: ([\d.]+)", printed)[1])
-    assert guessing == pytest.approx(math.log(4), abs=0.25)
-    assert logged[30, "eval_loss"] < min(logged[3, "loss"] - 0.5, guessing + 0.5)
+    _, logged = pretrain(data, tmp_path / "encoder", *options)
+    assert logged[30, "eval_loss"] < min(logged[3, "loss"] - 0.5, math.log(4) + 0.5)
 
     fill = transformers.pipeline("fill-mask", str(tmp_path / "encoder"))
     config, tokenizer = fill.model.config, fill.tokenizer

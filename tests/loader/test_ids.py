@@ -1,15 +1,16 @@
 """Document ids in batches, excluding documents, and finding a step's rows."""
 
 import itertools
-import warnings
 
 import numpy as np
 import pytest
 import torch
 
-from maskmill.loader import Collator, Loader, ShardDataset
+from maskmill.loader import ShardDataset
 from maskmill.loader.step_rows import step_rows
 from maskmill.schemas import UsageError
+from support.notes import noted
+from support.plain import Collator, Loader
 from support.synthetic import PAD, rows_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:exclude= removes the pairs")
@@ -32,10 +33,9 @@ def test_each_row_comes_with_its_documents_ids(name, request):
             assert stored[tuple(ids_of(row))] == np.bincount(row["sequence_ids"])[1:].tolist()
 
 
-@each_kind
 @pytest.mark.parametrize("rate", [None, 0.3])
-def test_an_excluded_document_becomes_padding_and_all_else_stays(name, rate, request):
-    dataset = request.getfixturevalue(name)
+def test_an_excluded_document_becomes_padding_and_all_else_stays(mlm, rate):
+    dataset = mlm
     excluded = set([document for row in dataset.rows["train"] for document in row["document_ids"]][::3])
     options = {"batch_size": 9, "ids": True, "masked_lm_prob": rate}
     whole, loader = Loader(dataset.path, **options), Loader(dataset.path, exclude=excluded, **options)
@@ -45,11 +45,8 @@ def test_an_excluded_document_becomes_padding_and_all_else_stays(name, rate, req
         is_gone = [run > 0 and documents[run - 1] in excluded for run in expected["sequence_ids"]]
         blanked += sum(is_gone)
         assert ids_of(row) == [document for document in documents if document not in {-1, *excluded}]
-        if "next_sentence_label" in expected:
-            label = expected.pop("next_sentence_label")
-            assert row["next_sentence_label"] == (-100 if is_gone[0] else label)
         for key, values in expected.items():
-            blank = {"input_ids": PAD, "labels": -100, "pair_labels": -100}.get(key, 0)
+            blank = {"input_ids": PAD, "labels": -100}.get(key, 0)
             assert row[key] == [blank if gone else value for gone, value in zip(is_gone, values, strict=True)]
     assert blanked > 100
     assert loader.state_dict() == whole.state_dict()
@@ -69,16 +66,36 @@ def test_exclude_takes_a_file_an_array_or_a_batchs_own_ids_and_the_collator_take
     assert rows_of(*Loader(mlm.path, exclude=[])) == rows_of(*Loader(mlm.path))
 
 
-def test_a_batch_left_without_labels_is_announced(mlm):
-    ids = next(iter(Loader(mlm.path, batch_size=2, ids=True)))["document_ids"]
-    with pytest.warns(UserWarning, match="no label.*NaN"):
-        next(iter(Loader(mlm.path, batch_size=2, exclude=ids)))
-    with warnings.catch_warnings(action="error"):
-        list(Loader(mlm.path, batch_size=3, exclude=ids))
+def test_one_rank_skips_and_counts_a_batch_left_without_labels(mlm):
+    whole = rows_of(*Loader(mlm.path, batch_size=1, ids=True))
+    gone = [0, 1, 50, 202]
+    loader = Loader(mlm.path, batch_size=1, ids=True, exclude=[i for at in gone for i in ids_of(whole[at])])
+    with noted("it is skipped"):
+        assert rows_of(*loader) == [row for at, row in enumerate(whole) if at not in gone]
+    assert (loader.unlabelled_batches, loader.epoch) == (4, 1)
 
 
-def test_excluding_from_pairs_says_that_b_may_stay(nsp):
-    with pytest.warns(UserWarning, match="random B"):
+def test_one_of_several_ranks_keeps_its_steps_with_its_next_batch_also_after_a_resume(mlm):
+    options = {"batch_size": 1, "ids": True, "rank": 1, "world_size": 2}
+    whole = rows_of(*Loader(mlm.path, **options))
+    stand_ins = {0: 2, 1: 2, 50: 51, 100: 99}
+    options["exclude"] = [i for at in stand_ins for i in ids_of(whole[at])]
+    loader, resumed = Loader(mlm.path, **options), Loader(mlm.path, **options)
+    start = list(itertools.islice(loader, 50))
+    resumed.load_state_dict(loader.state_dict())
+    assert rows_of(*start, *resumed) == [whole[stand_ins.get(at, at)] for at in range(101)]
+
+
+def test_what_would_leave_no_label_at_all_is_refused(mlm):
+    everything = [document for row in mlm.rows["train"] for document in row["document_ids"]]
+    with pytest.raises(UsageError, match="exclude fewer"):
+        list(Loader(mlm.path, exclude=everything))
+    with pytest.raises(UsageError, match="would be NaN"):
+        Collator(mlm.path, exclude=everything)([ShardDataset(mlm.path, passes=1)[0]])
+
+
+def test_excluding_from_pairs_is_refused_as_b_would_stay(nsp):
+    with pytest.raises(UsageError, match=r"random B.*--exclude"):
         Loader(nsp.path, exclude=[1])
 
 

@@ -82,6 +82,7 @@ def shards(tmp_path):
     overlap = write_jsonl(secret / "test.jsonl", ["word " * 20])
     filters = {"where": "n == 'secret'", "exclude": secret / "ids.txt", "exclude_overlap": overlap}
     options = {"validation_fraction": 0.2, "num_shards": 3, "on_bad_record": "skip", **filters}
+    options["allow"] = ["unknown-tokens", "unused-options"]
     return shutil.move(build_toy(secret, secret / "text.jsonl", **options), "shards")
 
 
@@ -106,8 +107,8 @@ def test_datasets_and_pyarrow_read_the_loaders_rows(shards):
 
 def test_a_published_copy_has_a_card_and_the_same_rows_but_no_path_or_sample(shards):
     private = read_manifest(shards)
-    assert all("secret" in str(part) for part in (private.samples, private.config))
-    assert all((private.bad_records, private.warnings))
+    assert "secret" in str(private.config)
+    assert private.bad_records
     run_commands(PAGE, "publish.py")
     for path in (path for path in Path("public").rglob("*") if path.is_file()):
         assert not re.search(rb"secret|\\u2603", path.read_bytes())

@@ -10,11 +10,12 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from maskmill.loader import Collator, Loader, MixtureDataset, MixtureLoader, ShardDataset
+from maskmill.loader import MixtureDataset, ShardDataset
 from maskmill.loader.order.schedule import Holding
 from maskmill.loader.step_rows import step_rows
 from maskmill.schemas import DataError, Mixture, Phase, UsageError
 from support import ROOT
+from support.plain import Collator, Loader, MixtureLoader
 from support.synthetic import bag, batch_row, rows_of, write_dataset
 
 
@@ -309,9 +310,10 @@ def test_a_wrong_call_is_refused(mixture, options, complaint):
         MixtureLoader(mixture, **options)
 
 
-def test_a_phase_too_short_for_one_step_is_announced(mixture):
-    with pytest.warns(UserWarning, match="phase 1 has . rows.*skipped"):
-        assert {step.phase for step in steps_of(changed(mixture, 1, tokens=50), batch_size=50)} == {0, 2}
+@pytest.mark.parametrize("make", [MixtureLoader, MixtureDataset])
+def test_a_phase_too_short_for_one_step_is_refused(mixture, make):
+    with pytest.raises(UsageError, match=r"phase 1 has . rows.*lower batch_size"):
+        make(changed(mixture, 1, tokens=50), batch_size=50)
 
 
 def test_a_released_dataset_is_a_source():
@@ -364,7 +366,7 @@ def test_the_dataset_gives_the_loaders_batches_and_refuses_to_be_shuffled(data, 
     assert list(map(rows_of, batches)) == [step.rows for step in steps_of(mixture, batch_size=16, seed=4)]
     validation = ShardDataset(data["books"].path, split="validation")
     assert rows_of(collator(list(validation))) == data["books"].epoch(0, "validation")
-    with pytest.raises(UsageError, match="train_sampling_strategy='sequential'"):
+    with pytest.raises(UsageError, match="shuffle=False"):
         list(DataLoader(dataset, 16, shuffle=True, collate_fn=collator))
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch.distributed as dist
 
-from maskmill.loader import Loader, MixtureLoader
 from maskmill.loader.reading.split import StoredSplit
 from maskmill.schemas import DataError, Mixture, Phase, UsageError
 from support import ROOT
+from support.plain import Loader, MixtureLoader
 from support.ranks import on_ranks
 from support.synthetic import bag, rows_of, write_dataset
 

@@ -3,7 +3,8 @@ import shutil
 import pytest
 import torch
 
-from maskmill.loader import Loader, predicted_positions
+from maskmill.loader import predicted_positions
+from support.plain import Loader
 from support.synthetic import bag, rows_of, write_dataset
 
 

@@ -5,8 +5,9 @@ import types
 import pytest
 import torch
 
-from maskmill.loader import Loader, mask_tokens
+from maskmill.loader import mask_tokens
 from maskmill.schemas import UsageError
+from support.plain import Loader
 from support.synthetic import rows_of
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

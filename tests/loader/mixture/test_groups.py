@@ -3,9 +3,10 @@ import shutil
 
 import pytest
 
-from maskmill.loader import MixtureLoader
 from maskmill.loader.mixture.sources import open_mixture
 from maskmill.schemas import DataError, Mixture, Phase, UsageError, read_mixture
+from support.notes import noted
+from support.plain import MixtureLoader
 from support.synthetic import write_dataset
 
 ROWS = {"web/en": 160, "web/de": 40, "web/fr": 10, "books": 50}
@@ -85,12 +86,12 @@ def test_a_folder_that_appears_later_never_changes_a_resumed_run_in_silence(root
     with (
         pytest.raises(DataError, match=r"new source 'web/it'.*a pattern must match")
         if loader.phase
-        else pytest.warns(UserWarning, match=r"'web' matched other folders.*3 datasets.*now 4")
+        else noted(r"'web' matched other folders.*3 datasets.*now 4")
     ):
         resumed.load_state_dict(loader.state_dict())
 
 
 def test_a_source_without_validation_rows_is_left_out_and_named(root):
-    with pytest.warns(UserWarning, match="left out of validation: web/fr$"):
+    with noted("left out of validation: web/fr$"):
         folders = MixtureLoader(mixture(root), batch_size=8, framework="numpy").validation_folders()
     assert folders == {name: str(root / name) for name in ("web/de", "web/en", "books")}

@@ -3,12 +3,13 @@ import warnings
 
 import pytest
 
-from maskmill.loader import MixtureDataset, MixtureLoader
+from maskmill.loader import MixtureDataset
 from maskmill.pipeline import build
 from maskmill.pipeline.cli import main
 from maskmill.schemas import Config, Mixture, Phase, read_manifest
 from support.building import build_toy
 from support.decoded import rows_of
+from support.plain import MixtureLoader
 from support.tampering import edited_manifest
 from support.toy import toy_documents, write_tokenizer
 

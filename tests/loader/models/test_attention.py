@@ -5,7 +5,8 @@ import torch
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 
-from maskmill.loader import Loader, attention_mask, block_mask, cu_seq_lens
+from maskmill.loader import attention_mask, block_mask, cu_seq_lens
+from support.plain import Loader
 
 ROWS = [[300, 90, 7], [400], [128, 256, 1], [5] * 30, [256, 128]]
 

@@ -3,8 +3,8 @@ import sys
 import pytest
 import torch
 
-from maskmill.loader import Collator, Loader
 from maskmill.schemas import UsageError
+from support.plain import Collator, Loader
 from support.synthetic import CLS, SEP, write_dataset
 from support.tiny_models import (
     FAMILIES,
@@ -159,11 +159,12 @@ def test_a_later_change_of_attention_is_followed(mlm):
     assert set(next(iter(loader))["attention_mask"]) == {"full_attention", "sliding_attention"}
 
 
-def test_overriding_the_mask_away_from_a_model_that_needs_it_warns(mlm):
-    with pytest.warns(UserWarning, match="may see each other"):
-        assert "cu_seq_lens_q" in first_batch(
-            mlm.path, model_config=tiny_model("bert").config, attention="flash"
-        )
+@pytest.mark.parametrize(
+    ("used", "given"), [("sdpa", "flash"), ("eager", "flex"), ("flash_attention_2", "sdpa"), ("sdpa", "own")]
+)
+def test_an_attention_that_the_model_does_not_use_is_refused(mlm, used, given):
+    with pytest.raises(UsageError, match=f"attention='{given}'.*leave out"):
+        Loader(mlm.path, model_config=tiny_config("bert", attn_implementation=used), attention=given)
 
 
 @pytest.mark.parametrize("make", [Loader, Collator])

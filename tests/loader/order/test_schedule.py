@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from maskmill.loader import Loader
 from maskmill.loader.order.schedule import Epoch
 from maskmill.schemas import Config, UsageError
+from support.plain import Loader
 from support.synthetic import bag, rows_of, write_dataset
 
 
@@ -143,7 +143,7 @@ def test_a_thousand_shards_need_few_file_handles(tmp_path):
         "import resource, sys\n"
         "from maskmill.loader import Loader, ShardDataset\n"
         "resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))\n"
-        "print(sum(len(batch['labels']) for batch in Loader(sys.argv[1], batch_size=100)))\n"
+        "print(sum(len(batch['labels']) for batch in Loader(sys.argv[1], batch_size=100, attention='own')))\n"
         "print(len(list(ShardDataset(sys.argv[1], passes=1))))\n"
         "print(sorted({'apache_beam', 'numba', 'tokenizers', 'transformers', 'xxhash'} & set(sys.modules)))\n"
     )

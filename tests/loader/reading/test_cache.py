@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 from maskmill.loader.reading.cache import Cache
+from support.notes import noted
 
 pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 forked = multiprocessing.get_context("fork")
@@ -86,10 +87,10 @@ def test_the_folder_may_be_deleted_during_a_run(tmp_path):
     assert fetched == [1, 1]
 
 
-def test_a_full_disk_warns_and_the_run_goes_on(tmp_path, monkeypatch):
+def test_a_full_disk_is_noted_and_the_run_goes_on(tmp_path, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(Path, "write_bytes", full)
-    with pytest.warns(UserWarning, match="No space left"):
+    with noted("No space left"):
         get(Cache(tmp_path, 5000), 1)

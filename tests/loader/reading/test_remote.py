@@ -5,9 +5,11 @@ import types
 
 import pytest
 
-from maskmill.loader import Collator, Loader, ShardDataset
+from maskmill.loader import ShardDataset
 from maskmill.loader.order.schedule import Epoch, Holding
 from maskmill.schemas import DataError, UsageError, storage
+from support.notes import noted
+from support.plain import Collator, Loader
 from support.serving import failing
 from support.synthetic import bag, rows_of, write_dataset
 
@@ -169,7 +171,7 @@ def test_the_default_cache_is_private_and_an_impossible_one_is_refused(small, tm
         Loader(small.path, cache_dir=tmp_path / "file")
 
 
-def test_shard_dataset_reads_remote_shards_and_warns_of_a_small_cache(small, tmp_path):
-    with pytest.warns(UserWarning, match="raise cache_bytes"):
+def test_shard_dataset_reads_remote_shards_and_notes_of_a_small_cache(small, tmp_path):
+    with noted("raise cache_bytes"):
         dataset = ShardDataset(small.path, passes=1, cache_dir=tmp_path, cache_bytes=5000)
     assert rows_of(Collator(small.path)(list(dataset))) == small.epoch(0)

@@ -7,8 +7,9 @@ import threading
 import pytest
 from torch.utils.data import DataLoader, IterableDataset
 
-from maskmill.loader import Collator, Loader, ShardDataset
+from maskmill.loader import ShardDataset
 from maskmill.schemas import DataError, UsageError
+from support.plain import Collator, Loader
 from support.synthetic import rows_of, write_dataset
 from support.tampering import edited_manifest
 
@@ -113,7 +114,7 @@ def test_a_break_or_an_error_leaves_no_thread(mlm):
 
 
 def test_a_program_that_still_holds_an_iterator_exits_quietly(mlm):
-    program = "import sys, maskmill.loader as m; batches = iter(m.Loader(sys.argv[1])); next(batches)"
+    program = "import sys, maskmill.loader as m; batches = iter(m.Loader(sys.argv[1], attention='own')); next(batches)"
     done = subprocess.run([sys.executable, "-c", program, mlm.path], capture_output=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, b"")
 

@@ -11,6 +11,7 @@ import torch
 
 from maskmill.loader import Collator, Loader, ShardDataset, check_model
 from maskmill.schemas import Mixture, UsageError
+from support.notes import noted
 from support.synthetic import write_dataset
 from support.tiny_models import (
     FAMILIES,
@@ -180,8 +181,8 @@ def test_deberta_needs_unpacked_rows(packed, unpacked, nsp):
         assert model(**next(iter(Loader(path, batch_size=2, **check_model(model, path))))).loss.isfinite()
 
 
-def test_seeing_the_padding_of_unpacked_rows_is_only_a_warning(unpacked):
-    with pytest.warns(UserWarning, match="sees its padding"):
+def test_seeing_the_padding_of_unpacked_rows_is_only_noted(unpacked):
+    with noted("sees its padding"):
         assert check_model(fresh_model("convbert", "eager", embedding_size=32), unpacked)
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import random
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,19 +16,25 @@ from maskmill.loader.models.form import Form, form_for
 from maskmill.loader.reading.row_views import Array
 from maskmill.schemas.config import packs_rows
 from maskmill.schemas.errors import UsageError
+from maskmill.schemas.errors.notes import note
 from maskmill.schemas.manifest import Manifest
 from maskmill.schemas.mixture import Mixture
+from maskmill.training.head import Head
+from maskmill.training.known_tokens import check_same_tokens
 
 #: Longer than a block of flex attention, yet short enough for a large model on a CPU.
 _ROW_LENGTH = 160
 
 
-def check_model(model: Any, path: Mixture | str | os.PathLike[str]) -> dict[str, Any]:
+def check_model(
+    model: Any, path: Mixture | str | os.PathLike[str], *, check_vocabulary: bool = True
+) -> dict[str, Any]:
     """Runs packed rows, and their sequences alone, through a Hugging Face model.
 
     Call it when the model has the device, dtype and attention implementation that it will be trained with,
     and under the same autocast. Flash attention takes no float32, so there the default is bfloat16 autocast.
-    It leaves the model and the random number generators as it found them.
+    It leaves the model and the random number generators as it found them. A pretrained model must also know the
+    dataset's tokens, unless `check_vocabulary` is False.
 
         loader = Loader("shards", device="cuda", **check_model(model, "shards"))
 
@@ -40,8 +45,11 @@ def check_model(model: Any, path: Mixture | str | os.PathLike[str]) -> dict[str,
         UsageError: The model can't be trained correctly on the dataset or mixture. The message has the remedy.
     """
     keywords = keywords_for(model)
-    manifests = manifests_of(path)[1]
-    probe(model, manifests, form_for(manifests, **keywords))
+    folders, manifests = manifests_of(path)
+    form = form_for(manifests, **keywords)
+    if check_vocabulary:
+        check_same_tokens(model, folders[0], manifests[0])
+    probe(model, manifests, form)
     return keywords
 
 
@@ -53,8 +61,11 @@ def keywords_for(model: Any) -> dict[str, Any]:
     return {"model_config": model.config, "dtype": _first_weight(model).dtype}
 
 
-def probe(model: Any, manifests: Sequence[Manifest], form: Form, *, with_loss: bool = False) -> None:
-    """`check_model` with the batches of this form. `with_loss` also refuses any loss but the cross-entropy."""
+def probe(model: Any, manifests: Sequence[Manifest], form: Form, *, for_trainer: bool = False) -> bool:
+    """`check_model` with the batches of this form.
+
+    `for_trainer` also refuses any loss but the cross-entropy, and returns whether the head can be narrowed.
+    """
     # The hardest rows stand for all of a mixture's: packed ones, and then the longest.
     manifest = max(manifests, key=lambda m: (packs_rows(m.config), m.config.max_seq_length))
     window = form.model and form.model.window
@@ -65,12 +76,14 @@ def probe(model: Any, manifests: Sequence[Manifest], form: Form, *, with_loss: b
             precision.enter_context(torch.autocast(device.type, torch.bfloat16))
         rows = _Probe(model, manifest, form, device, length)
         fault = rows.first_fault()
-        if with_loss:
+        if for_trainer:
             rows.check_loss()
+        narrows = for_trainer and rows.can_narrow()
     if fault and packs_rows(manifest.config):
         raise UsageError(f"{fault}; {UNPACKED_REMEDY}")
     if fault:  # No document can leak into another here, and models such as ConvBERT see padding by design.
-        warnings.warn(f"{fault}; training still works, as each row has one sequence", stacklevel=3)
+        note(f"{fault}; training still works, as each row has one sequence")
+    return narrows
 
 
 def lacks_half_precision(model: Any, form: Form) -> bool:
@@ -136,6 +149,20 @@ class _Probe:
             f"this {self._name} doesn't return `logits` with their cross-entropy as its `loss`, so its loss can't "
             "be made right; load it with AutoModelForMaskedLM, or train it in a loop over Loader"
         )
+
+    def can_narrow(self) -> bool:
+        """Not if the head has no module of its own for the last projection, or needs whole rows after it."""
+        batch, head = self._batch(self._tokens), Head(narrows=True)
+        batch["predicted_positions"] = torch.arange(1, self._tokens.size, 3, device=self._device)
+        try:
+            with _linear_dtypes(self._model) as dtypes, head.attached_to(self._model):
+                whole, narrow = (head.run(self._model, batch, whole=whole)[1] for whole in (True, False))
+        except torch.OutOfMemoryError:
+            raise
+        except Exception:
+            return False
+        tolerance = _rounding_error(dtypes, self._device) ** 0.5
+        return narrow.shape == whole.shape and bool((narrow - whole).norm() <= tolerance * whole.norm())
 
     def _check_is_bidirectional(self, outputs: torch.Tensor) -> None:
         """The control for `_leak`: changed tokens must show where attention is meant to reach."""
@@ -207,6 +234,7 @@ class _Probe:
             "next_sentence_label": np.zeros(2),
         }
         batch = self._form.on_host(arrays)
+        batch.pop("predicted_positions", None)
         moved = {
             key: value.to(self._device) if torch.is_tensor(value) else value for key, value in batch.items()
         }

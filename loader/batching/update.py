@@ -1,0 +1,24 @@
+"""A step in several batches, for gradient accumulation."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from maskmill.loader.models.form import Batch, Form
+
+
+@dataclasses.dataclass(frozen=True)
+class Update:
+    """A loop over it gives the batches. Each gets its attention mask only then, as those are large."""
+
+    form: Form
+    parts: list[Batch]
+    #: Over this rank's batches, of which some may have none.
+    predictions: int
+    #: Likewise, without padding.
+    tokens: int
+
+    def __len__(self) -> int:
+        return len(self.parts)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return (self.form.on_device(dict(part)) for part in self.parts)
