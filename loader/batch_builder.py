@@ -88,8 +88,12 @@ class BatchBuilder:
         sources: Integers,
         rules: Sequence[MaskRule | None],
         keys: NDArray[np.uint64] | None,
+        held_out: Integers | None,
     ) -> dict[str, Array]:
-        """Each row has a source, a rule from `rule_for` and, unless no row has a rule, a key for its mask."""
+        """Each row has a source, a rule from `rule_for` and, unless no row has a rule, a key for its mask.
+
+        The documents of `held_out` are excluded too.
+        """
         draw_masks = None if keys is None else functools.partial(self._drawer.draw, keys=keys, rules=rules)
         arrays = padded_arrays(
             columns,
@@ -97,7 +101,7 @@ class BatchBuilder:
             self._manifests[0],
             width=width,
             draw_masks=draw_masks,
-            exclude=self._exclude,
+            exclude=[ids for ids in (self._exclude, held_out) if ids is not None],
             ids=self._options.ids,
         )
         return arrays | {"source_ids": sources} if self._has_source_ids else arrays

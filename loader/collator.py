@@ -64,7 +64,15 @@ class Collator(BatchOptions):
             keys = draws(row_keys, np.array([example.number for example in examples]))
         width = self._width or max(origin.width for origin in origins.values())
         sources = np.array([self._source_of(example.origin) for example in examples if self.ids], np.int64)
-        arrays = self._builder.arrays(examples, bounds, width=width, sources=sources, rules=rules, keys=keys)
+        arrays = self._builder.arrays(
+            examples,
+            bounds,
+            width=width,
+            sources=sources,
+            rules=rules,
+            keys=keys,
+            held_out=examples[0].origin.held_out,
+        )
         if arrays["labels"].max() == NO_LABEL:
             raise UsageError(
                 "a batch has nothing left to predict, so its loss would be NaN; use larger batches, "

@@ -5,14 +5,13 @@ import collections
 import itertools
 import operator
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch.utils.data import Dataset
 
-from maskmill.loader.mixture.leaks import leak_warnings
+from maskmill.loader.mixture.held_out import held_out_ids
 from maskmill.loader.mixture.phases import phase_orders
 from maskmill.loader.mixture.shuffle_guard import ShuffleGuard, check_rises_evenly
 from maskmill.loader.mixture.sources import open_mixture
@@ -44,6 +43,7 @@ class Origin(NamedTuple):
     source: int | None = None  # in a mixture
     phase_rate: float | None = None
     phase: int | None = None  # if there are several
+    held_out: Integers | None = None  # the validation documents of its mixture
 
     @staticmethod
     def tokens_of(folder: str, manifest: Manifest) -> tuple[str, int, int]:
@@ -146,8 +146,7 @@ class MixtureDataset(Dataset[Example]):
                 f"phase {plan.number} has {plan.rows} rows, fewer than one step's {batch_size}; "
                 "lower batch_size, or give the phase more tokens"
             )
-        for warning in leak_warnings(sources, phases):
-            warnings.warn(warning, stacklevel=2)
+        self._held_out = held_out_ids(sources, phases)
         self._tokens = Origin.tokens_of(sources[0].split.folder, sources[0].split.manifest)
         self._guard = ShuffleGuard() if len(phases) > 1 else None
         self._open = _OpenBatches(1024)  # one for each lane
@@ -191,7 +190,9 @@ class MixtureDataset(Dataset[Example]):
             split, shuffled = stretch.split, stretch.shuffled
             if source not in origins:
                 stored = split.folder, split.manifest.config, "train"
-                origins[source] = Origin(self._tokens, *stored, order.width, mask_key, source, rate, guarded)
+                origins[source] = Origin(
+                    self._tokens, *stored, order.width, mask_key, source, rate, guarded, self._held_out
+                )
             views = self._open.get(split, *shuffled.batch_at(stretch.place), changes)
             row, mask = shuffled.rows_at(stretch.place)[stretch.start], split.dupe_and_mask(shuffled.epoch)[1]
             examples.append(views.example(row, mask, origins[source], number))

@@ -5,11 +5,10 @@ import functools
 import math
 import operator
 import os
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from maskmill.loader.mixture.leaks import leak_warnings
+from maskmill.loader.mixture.held_out import held_out_ids
 from maskmill.loader.mixture.phases import phase_orders
 from maskmill.loader.mixture.sources import PlannedPhase, open_mixture, validation_folders
 from maskmill.loader.order.schedule import Step
@@ -57,8 +56,7 @@ class MixtureLoader(Stream):
                     f"phase {plan.number} has {plan.rows} rows, fewer than one step's {rows}; "
                     f"lower {self._size_name}, or give the phase more tokens"
                 )
-        for warning in leak_warnings(self._sources, self._phases):
-            warnings.warn(warning, stacklevel=3)
+        self._held_out = held_out_ids(self._sources, self._phases)
         self._phase = self._consumed = 0
 
     def validation_folders(self) -> dict[str, str]:

@@ -65,6 +65,7 @@ class Stream(BatchOptions):
             self._transfer = Transfer(self.device)
         self._rank, self._world_size = _rank_and_world_size(self.rank, self.world_size)
         self._prefetcher: Prefetcher | None = None  # of the loop in progress
+        self._held_out: Array | None = None  # a mixture's validation documents
         #: The batches so far that had no label, and so were skipped or replaced.
         self.unlabelled_batches = 0
 
@@ -150,7 +151,13 @@ class Stream(BatchOptions):
                 rules = [rule_of[source] for source in sources.tolist()]
                 keys = draws(mask_key, np.concatenate([step.examples for step in group]))
             arrays = self._builder.arrays(
-                columns, bounds, width=schedule.width, sources=sources, rules=rules, keys=keys
+                columns,
+                bounds,
+                width=schedule.width,
+                sources=sources,
+                rules=rules,
+                keys=keys,
+                held_out=self._held_out,
             )
             edges = itertools.pairwise(itertools.accumulate((len(s.examples) for s in group), initial=0))
             return [start(step, arrays, *rows) for step, rows in zip(group, edges, strict=True)]

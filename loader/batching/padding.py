@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from maskmill.loader.reading.row_views import NO_LABEL, SPAN_OF_COLUMN, Array, Columns, Example, Integers
+from maskmill.loader.reading.row_views import (
+    NO_LABEL,
+    SPAN_OF_COLUMN,
+    Array,
+    Columns,
+    Example,
+    Integers,
+    is_among,
+)
 from maskmill.schemas.config import makes_pairs, packs_rows
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.manifest import Manifest
@@ -22,12 +30,12 @@ def padded_arrays(
     *,
     width: int,
     draw_masks: Callable[[Array, Array, Array], tuple[Integers, Array]] | None = None,
-    exclude: Integers | None = None,
+    exclude: Sequence[Integers] = (),
     ids: bool = False,
 ) -> dict[str, Array]:
     """A batch's arrays in narrow types, from each row's columns and its bounds in them.
 
-    `draw_masks` is `MaskDrawer.draw` with these rows' keys and rules. `exclude` holds ascending document ids.
+    `draw_masks` is `MaskDrawer.draw` with these rows' keys and rules. `exclude` holds lists of ascending document ids.
     """
     starts, ends = bounds[:, ::2].T.tolist(), bounds[:, 1::2].T.tolist()
     token_counts, sequence_counts, prediction_counts = (bounds[:, 1::2] - bounds[:, ::2]).T.astype(np.int64)
@@ -98,11 +106,11 @@ def padded_arrays(
         else:
             of_rows["next_sentence_label"] = _joined(pieces("next_sentence_labels"), np.int8)
 
-    if ids or exclude is not None:
+    if ids or exclude:
         document_ids = np.full(len(run_ids), -1)
         document_ids[is_sequence] = _joined(pieces("document_ids"), np.int64)
-        if exclude is not None:
-            is_excluded = exclude.take(exclude.searchsorted(document_ids), mode="clip") == document_ids
+        for listed in exclude:
+            is_excluded = is_among(document_ids, listed)
             if is_excluded.any():
                 document_ids[is_excluded] = -1
                 _blank(flat, is_excluded.repeat(run_lengths), manifest.special_ids.pad)

@@ -59,6 +59,11 @@ class RowViews:
         # Memoryviews slice and join faster than arrays.
         self.columns: Columns = tuple(None if array is None else array.data for array in self._arrays)
 
+    @property
+    def document_ids(self) -> Integers:
+        ids: Integers = self._arrays[-1][: self._sequence_edges[len(self.batch)]]
+        return ids
+
     def holds(self, *, rows: int, masks: int, width: int) -> bool:
         """Whether there are so many rows, with so many masks each and at most `width` tokens."""
         return bool(
@@ -85,6 +90,12 @@ class RowViews:
             spans[2] = slice(positions[at], positions[at + 1])
         cut = zip(self._arrays, SPAN_OF_COLUMN, strict=True)
         return Example._make([*[c if c is None else c[spans[s]].copy() for c, s in cut], origin, number])
+
+
+def is_among(ids: Integers, ascending: Integers) -> NDArray[np.bool_]:
+    """Unlike `np.isin`, it doesn't sort the long list again."""
+    found: NDArray[np.bool_] = ascending.take(ascending.searchsorted(ids), mode="clip") == ids
+    return found
 
 
 def copy_rows(columns: Columns, bounds: NDArray[np.int32]) -> tuple[Columns, NDArray[np.int32]]:

@@ -15,7 +15,7 @@ from maskmill.loader.reading.row_views import Integers, RowViews
 from maskmill.schemas import storage
 from maskmill.schemas.config import dupes_of, makes_pairs
 from maskmill.schemas.errors import DataError, UsageError
-from maskmill.schemas.manifest import SPLITS, Shard, StoredFile, shards_of
+from maskmill.schemas.manifest import SPLITS, Manifest, Shard, StoredFile, shards_of
 from maskmill.schemas.shards import batch_checksum, decode_index, shard_schema, token_dtype
 
 
@@ -29,11 +29,13 @@ class StoredSplit:
         split: str,
         cache_dir: str | os.PathLike[str] | None,
         cache_bytes: int,
+        manifest: Manifest | None = None,
     ) -> None:
         if split not in SPLITS:
             raise UsageError(f"split can't be {split!r}; give one of {', '.join(SPLITS)}")
         self.folder, self.split = storage.absolute(path), split
-        self.manifest = remote.fetch_manifest(self.folder)
+        self.manifest = manifest or remote.fetch_manifest(self.folder)
+        self._cache_dir, self._cache_bytes = cache_dir, cache_bytes
         self.shards = [shard for shard in shards_of(self.manifest, split) if shard.rows]
         if not self.shards:
             change = "--validation-input or a larger" if split == "validation" else "a smaller"
@@ -49,6 +51,16 @@ class StoredSplit:
         self._dupe_edges = list(itertools.accumulate(by_dupe, initial=0))  # in rows
         self.record_batches = sum(-(-shard.dupe_rows[0] // shard.batch_rows) for shard in self.shards)
         self._check_sizes()
+
+    def other(self, split: str) -> "StoredSplit":
+        """Another split of the same dataset."""
+        return StoredSplit(
+            self.folder,
+            split=split,
+            cache_dir=self._cache_dir,
+            cache_bytes=self._cache_bytes,
+            manifest=self.manifest,
+        )
 
     def dupe_and_mask(self, epoch: int) -> tuple[int, int | None]:
         """Which stored dupe an epoch reads, and which mask of each of its rows, if they have any."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from maskmill.pipeline.console.escaping import print_lines, printable
+from maskmill.pipeline.console.summary import counted
 
 #: Up to about four passes, repeated text is nearly as good as new text (Muennighoff et al., 2023).
 _MANY_PASSES = 4
@@ -24,7 +25,7 @@ def _mix(arguments: argparse.Namespace) -> int:
 
 
 def _summary(path: str) -> dict[str, Any]:
-    from maskmill.loader.mixture.leaks import leak_warnings
+    from maskmill.loader.mixture.held_out import count_held_out, held_out_ids
     from maskmill.loader.mixture.sources import open_mixture
 
     sources, plans = open_mixture(path)
@@ -52,12 +53,19 @@ def _summary(path: str) -> dict[str, Any]:
         if round(count, 1) > _MANY_PASSES
     ]
     warnings += [f"no phase uses {source.name!r}" for source in sources if source.name not in passes]
-    warnings += leak_warnings(sources, plans)
+    held_out = held_out_ids(sources, plans)
+    left_out = {s.name: count_held_out(s, held_out) if s.name in passes else 0 for s in sources}
     return {
         "tokens": sum(plan.tokens for plan in plans),
         "phases": phases,
         "sources": [
-            {"name": s.name, "path": s.split.folder, "tokens": s.tokens, "passes": passes[s.name]}
+            {
+                "name": s.name,
+                "path": s.split.folder,
+                "tokens": s.tokens,
+                "passes": passes[s.name],
+                "in_validation": left_out[s.name],
+            }
             for s in sources
         ],
         "warnings": warnings,
@@ -78,4 +86,7 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
             name, share, tokens, passes = source.values()
             yield f"  {name:{width}} {share * 100:9.3g}% {tokens:18,} {passes:9,.2f}"
     yield f"total: {summary['tokens']:,} tokens"
+    for source in (source for source in summary["sources"] if source["in_validation"]):
+        documents = counted(source["in_validation"], "document")
+        yield f"left out: {documents} of {source['name']!r}, which another source holds out for validation"
     yield from (f"warning: {warning}" for warning in summary["warnings"])
