@@ -95,7 +95,7 @@ def keyword_errors() -> Iterator[None]:
         "workers",
         "temp_dir",
         "validation_input",
-        *("like", "vocab_size", "sample_bytes"),
+        *("like", "extend", "add", "by", "size_exponent", "vocab_size", "sample_bytes"),
     }
     with spelled_as(keywords, {"auto", *ALLOWABLE, *(word for words in CHOICES.values() for word in words)}):
         yield

@@ -18,7 +18,7 @@ UNMASKED_FORMAT_VERSION = 2
 #: Of such a dataset with `mask_weights`, whose masks a reader of version 2 would draw without them.
 WEIGHTED_FORMAT_VERSION = 3
 #: Raised whenever the same input and config give other rows.
-RECIPE_VERSION = 2
+RECIPE_VERSION = 3
 MANIFEST_NAME = "manifest.json"
 #: Where a build keeps its unfinished work, inside the output folder.
 WORK_FOLDER = ".maskmill-work"

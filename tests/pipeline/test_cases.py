@@ -96,12 +96,10 @@ REFUSALS = {
     "markup-html-after-comment": "is an HTML page",
     "tok-mecab-class-in-config-json": "needs BertJapaneseTokenizer",
     "tsv-headerless-label-refused": "pass --header no",
-}
-WARNINGS = {
-    "csv-headerless-first-row-lost": "('Great flour') was taken for a header; if it is data, pass --header no",
+    "csv-headerless-first-row-lost": "('Great flour') may be a header or data",
     "tok-bpe-without-unk": "drops what it doesn't know",
-    "tok-caseless-script-loses-marks": "use --strip-accents false",
-    "tok-own-special-tokens": "use --keep-tokens '[URL]'",
+    "tok-caseless-script-loses-marks": "pass --strip-accents false",
+    "tok-own-special-tokens": "pass --keep-tokens '[URL]'",
     "txt-endoftext": "pass --document-separator '<|endoftext|>'",
     "txt-leipzig-numbers": "--text-field 2",
 }
@@ -173,9 +171,8 @@ def build(run, cases, tmp_path, out):
     return build
 
 
-def warnings_of(result):
+def assert_built(result):
     assert result.status == 0, result.err
-    return [line for line in result.out.splitlines() if "WARNING" in line]
 
 
 def assert_stored(out, documents):
@@ -183,7 +180,7 @@ def assert_stored(out, documents):
 
 
 def test_every_case_is_covered(cases):
-    covered = {line.split()[0] for line in itertools.chain(REFUSALS, WARNINGS, DOCUMENTS, TOKENS)}
+    covered = {line.split()[0] for line in itertools.chain(REFUSALS, DOCUMENTS, TOKENS)}
     assert {case for case in covered if not case.startswith("tok-")} == set(INPUTS)
     assert covered >= {path.name for path in cases.iterdir() if path.is_dir()}
 
@@ -196,21 +193,15 @@ def test_refusals(build, out, case):
     assert not (out / "manifest.json").exists()
 
 
-@pytest.mark.parametrize("case", WARNINGS)
-def test_warnings(build, case):
-    (warning,) = warnings_of(build(case))
-    assert WARNINGS[case] in warning
-
-
 @pytest.mark.parametrize("line", DOCUMENTS)
 def test_documents(build, out, line):
-    assert warnings_of(build(line)) == []
+    assert_built(build(line))
     assert_stored(out, DOCUMENTS[line])
 
 
 @pytest.mark.parametrize("line", TOKENS)
 def test_tokens(build, out, line):
-    assert warnings_of(build(line)) == []
+    assert_built(build(line))
     saved = json.loads((out / manifest_of(out)["tokenizer"] / "tokenizer.json").read_text())
     ids = saved["model"]["vocab"] | {token["content"]: token["id"] for token in saved["added_tokens"]}
     assert [sequence.ids for sequence in sequences_of(out)] == [
@@ -222,24 +213,24 @@ def test_tokens(build, out, line):
     ("case", "part"), [("field-dolma-attributes", "documents"), ("folder-delta-log", "**/*.parquet")]
 )
 def test_naming_the_corpus_within_a_refused_folder_works(build, cases, out, case, part):
-    assert build(case, cases / case / "input" / part).status == 0
+    assert_built(build(f"{case} --allow table-files", cases / case / "input" / part))
     assert_stored(out, ALL)
 
 
 def test_markup_can_be_kept(build, cases, out):
-    assert warnings_of(build("markup-html-after-comment --format text --documents file")) == []
+    assert_built(build("markup-html-after-comment --format text --documents file"))
     assert_stored(out, [(cases / "markup-html-after-comment/input/page.html").read_text().strip()])
 
 
 def test_hadoops_output_is_read_once_it_is_decompressed(build, cases, out, tmp_path):
     text = zlib.decompress((cases / "hadoop-deflate/input/part-00000.deflate").read_bytes())
     (tmp_path / "part-00000").write_bytes(text)
-    assert warnings_of(build("hadoop-deflate", tmp_path / "part-00000")) == []
+    assert_built(build("hadoop-deflate", tmp_path / "part-00000"))
     assert_stored(out, ALL)
 
 
 def test_pandas_layout_is_read_once_it_is_saved_as_advised(build, cases, out, tmp_path):
     frame = pytest.importorskip("pandas").read_json(cases / "json-pandas-default/input/a.json")
     frame.to_json(tmp_path / "a.json", orient="records", lines=True)
-    assert warnings_of(build("json-pandas-default", tmp_path / "a.json")) == []
+    assert_built(build("json-pandas-default", tmp_path / "a.json"))
     assert_stored(out, ALL)

@@ -1,4 +1,4 @@
-"""The inputs of ../shared/open-cases, each through a whole build. Other tests have inputs of their own."""
+"""The inputs of ../shared/open-cases and defaults, each through a whole build. Other tests have inputs of their own."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from support import SHARED, needs_shared
 
 pytestmark = needs_shared
 BERT, XLM_R = "--tokenizer=bert-base-uncased", "--tokenizer=xlm-roberta-base"
-#: Each command line, with its count of documents or words from its warnings or error.
+#: Each command line, with its count of documents or words from its refusal.
 CASES = {
     f"folder-test-split-trained-on/input {BERT}": "--validation-input",
     f"folder-test-split-trained-on/txt {BERT}": "txt/test.txt",
@@ -28,6 +28,30 @@ CASES = {
     "all-unknown-wrong-advice/protein --tokenizer=all-unknown-wrong-advice/tok-protein": "a space between",
     "char-tokenizer-refused-on-1x/input --tokenizer=char-tokenizer-refused-on-1x/tok": 12,
 }
+MBERT = "--tokenizer=bert-base-multilingual-cased"
+DEFAULTS = {
+    "test-file-beside-corpus": "--validation-input",
+    "same-name-two-formats": "train.csv",
+    "side-file-trained-on": "urls.txt",
+    "articles-cut-into-paragraphs": {"documents": 6},
+    "articles-skipped-by-name": "Citation.txt",
+    "one-blank-line-joins-all": "--documents",
+    "labels-become-the-corpus": "--text-field",
+    "title-above-one-column": "--text-field comment",
+    "title-above-one-column --text-field=comment": {"documents": 3},
+    "total-row-makes-numbers-text": {"documents": 8},
+    "nearly-all-unknown": "--allow unknown-tokens\n",
+    "pairs-lose-the-text --preset=bert": "--sentences split",
+    f"nfd-text-unknown {MBERT}": "--normalize nfc",
+    f"nfd-text-unknown {MBERT} --normalize=nfc": {"tokens": 680},
+    "html-entities-kept --tokenizer=roberta-base": {"tokens": 66},
+    "fasta-alignment-gaps": {"tokens": 1800},
+    "ids-attention-mask-ignored --ids-field=input_ids --tokenizer=answerdotai/ModernBERT-base": {
+        "tokens": 436
+    },
+    "mds-ids-as-bytes --ids-field=tokens": "--ids-dtype",
+    "mds-ids-as-bytes --ids-field=tokens --ids-dtype=int64": {"documents": 8, "tokens": 162},
+}
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -35,6 +59,21 @@ def test_a_case_reads_as_its_readme_says(case, run, tmp_path, monkeypatch):
     monkeypatch.chdir(SHARED / "open-cases")
     result = run("build", *case.split(), "--output", tmp_path / "out", "--json", "--workers=1")
     if isinstance(CASES[case], str):
-        assert CASES[case] in result.err
+        assert (result.status, CASES[case] in result.err) == (1, True), result.err
     else:
-        assert (result.json["counts"]["in"]["documents"], result.json["warnings"]) == (CASES[case], [])
+        assert result.json["counts"]["in"]["documents"] == CASES[case]
+
+
+@pytest.mark.parametrize("case", DEFAULTS)
+def test_a_default_is_right_or_refused(case, run, tmp_path):
+    name, *options = case.split()
+    folder = SHARED / "defaults" / name
+    tokenizer = f"--tokenizer={folder}/tok" if (folder / "tok").exists() else BERT
+    result = run(
+        "build", folder / "input", tokenizer, *options, "--output", tmp_path, "--json", "--workers=1"
+    )
+    if isinstance(DEFAULTS[case], str):
+        assert (result.status, DEFAULTS[case] in result.err) == (1, True), result.err
+        assert not list(tmp_path.glob("*.arrow"))
+    else:
+        assert result.json["counts"]["in"].items() >= DEFAULTS[case].items()

@@ -2,6 +2,7 @@ import dataclasses
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,14 +11,24 @@ import apache_beam as beam
 import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+from maskmill.loader import MixtureLoader
 from maskmill.pipeline import build, build_sources
 from maskmill.pipeline.graph import build_graph
 from maskmill.pipeline.plan import corpus_sample
-from maskmill.schemas import Config, DataError, MaskmillError, UsageError, read_manifest, storage
+from maskmill.schemas import (
+    Config,
+    DataError,
+    MaskmillError,
+    Mixture,
+    UsageError,
+    read_manifest,
+    storage,
+)
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read import read_slice
 from maskmill.transforms.read.files import workload
 from maskmill.transforms.runtime.context import context_of
+from maskmill.transforms.runtime.destination import Destination
 from maskmill.transforms.shuffle.sources import folder_names
 from maskmill.transforms.tokenize import source_counts
 from maskmill.transforms.write import commit
@@ -262,6 +273,60 @@ def test_overwrite_replaces_all_sources_and_nothing_else(corpus, config, tmp_pat
     build_sources(corpus, tmp_path / "clean", fewer, by="lang", workers=1)
     assert [name for name in files_in(output) if not name.startswith("books")] == files_in(tmp_path / "clean")
     assert read_manifest(output / "books") == other
+
+
+def test_overwrite_spares_copies_links_and_other_builds_and_says_what_went(corpus, config, tmp_path, capsys):
+    output, fewer = tmp_path / "out", dataclasses.replace(config, where="lang in (en, de)")
+    build_sources(corpus, output, config, by="lang", workers=1)
+    foreign = [{"text": text, "lang": lang} for text in TEXTS[:5] for lang in ("it", "nl")]
+    build_sources(iter(foreign), tmp_path / "other", config, by="lang", workers=1)
+    shutil.copytree(output / "en", output / "en-backup")
+    shutil.copytree(tmp_path / "other/it", output / "it")
+    (output / "nl").symlink_to(tmp_path / "other/nl")
+    kept = {name: files_in(output / name) for name in ("en-backup", "it", "nl")}
+    assert list(build_sources(corpus, output, fewer, by="lang", workers=1, overwrite=True)) == ["de", "en"]
+    assert {name: files_in(output / name) for name in kept} == kept
+    assert not (output / "fr").exists()
+    assert "deleted the earlier build's sources: fr\n" in capsys.readouterr().err
+
+    with pytest.raises(UsageError, match="out/nl is a link"):
+        build_sources(iter(foreign[1::2]), output, config, by="lang", workers=1, overwrite=True)
+    assert files_in(output / "nl") == kept["nl"]
+
+
+def test_a_half_replaced_group_does_not_load(corpus, config, tmp_path, monkeypatch):
+    output, other = tmp_path / "out", dataclasses.replace(config, seed=1)
+    build_sources(corpus, output, config, by="lang", workers=1)
+    publish = Destination.publish
+
+    def fail_at_the_second_manifest(destination, file, name):
+        if name == "en/manifest.json":
+            raise MaskmillError("stopped")
+        publish(destination, file, name)
+
+    def load():
+        return MixtureLoader(
+            Mixture(sources={"web": f"{output}/*"}),
+            batch_size=2,
+            framework="numpy",
+        )
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Destination, "publish", fail_at_the_second_manifest)
+        with pytest.raises(MaskmillError, match="stopped"):
+            build_sources(corpus, output, other, by="lang", workers=1, overwrite=True)
+    assert [read_manifest(path.parent).config.seed for path in output.glob("*/manifest.json")] == [1]
+    with pytest.raises(DataError, match="unfinished build"):
+        load()
+    with pytest.raises(
+        DataError, match="fell to validation"
+    ):  # another job, which clears what the last one left
+        build_sources(
+            corpus, output, dataclasses.replace(config, validation_fraction=1e-12), by="lang", overwrite=True
+        )
+    assert not list(output.glob("*/manifest.json"))
+    build_sources(corpus, output, other, by="lang", workers=1, overwrite=True)
+    assert next(iter(load()))
 
 
 def test_another_dataset_of_a_sources_name_survives_unfinished_builds(config, tmp_path, monkeypatch, run):

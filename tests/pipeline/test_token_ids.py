@@ -12,6 +12,7 @@ import xxhash
 from maskmill.pipeline import build, build_sources
 from maskmill.pipeline.plan import corpus_sample
 from maskmill.schemas import Config, DataError, UsageError, read_manifest
+from maskmill.transforms.read.streams import limits
 from support.corpora import as_arrow, as_parquet, refusal
 from support.decoded import documents_of, library_ids
 from support.mds import write_mds
@@ -104,6 +105,42 @@ def test_rows_of_one_length(config, tmp_path, form):
         "padding_tokens": 400 * 120 - sum(map(len, FRAMED)),
         "special_tokens": 240,
     }
+
+
+@pytest.mark.parametrize("form", ["jsonl", "parquet", "dicts"])
+@pytest.mark.parametrize("kind", [int, bool])
+def test_the_attention_mask_says_what_is_padding(config, tmp_path, form, kind):
+    rows = [
+        {"input_ids": [*row, 50, 50], "attention_mask": list(map(kind, [1] * len(row) + [0, 0]))}
+        for row in FRAMED
+    ]
+    inputs = {
+        "jsonl": saved(tmp_path / "a.jsonl", "\n".join(map(json.dumps, rows)).encode()),
+        "parquet": saved(tmp_path / "a.parquet", as_parquet(pa.Table.from_pylist(rows))),
+        "dicts": iter(rows),
+    }
+    manifest = build(inputs[form], tmp_path / "out", config, workers=1)
+    assert_holds(tmp_path / "out", IDS)
+    assert manifest.counts["dropped"]["padding_tokens"] == 2 * len(IDS)
+
+
+@pytest.mark.parametrize("form", [in_mds("bytes"), lambda folder, rows: table(rows, pa.binary())])
+def test_raw_bytes_need_their_type(config, tmp_path, form):
+    inputs = form(tmp_path, [np.array(row, "<i4").tobytes() for row in FRAMED])
+    for dtype, complaint in ((None, "holds raw bytes; give the type"), ("uint16", "wider than uint16")):
+        with pytest.raises(DataError, match=complaint):
+            build(inputs, tmp_path / "out", dataclasses.replace(config, ids_dtype=dtype), workers=1)
+    build(inputs, tmp_path / "out", dataclasses.replace(config, ids_dtype="int32"), workers=1)
+    assert_holds(tmp_path / "out", IDS)
+
+
+@pytest.mark.parametrize("form", ["jsonl", "table", "mds"])
+def test_a_record_of_very_many_lists_is_refused(config, tmp_path, form, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_ROWS_OF_IDS", 100)
+    rows = [[[50]] * 101]
+    inputs = table(rows, pa.list_(pa.list_(pa.int32()))) if form == "table" else FORMS[form](tmp_path, rows)
+    with pytest.raises(DataError, match="lists within it"):
+        build(inputs, tmp_path / "out", config, workers=1)
 
 
 @pytest.mark.parametrize("seed", range(4))

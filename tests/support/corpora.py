@@ -8,6 +8,7 @@ import json
 import lzma
 import tarfile
 import zipfile
+from collections import Counter
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -16,8 +17,9 @@ from pyarrow import parquet
 
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError
-from maskmill.schemas.tally import Tally
+from maskmill.schemas.tally import Tally, sum_tallies
 from maskmill.transforms.read import find_files, plan_slices, read_slice, review
+from maskmill.transforms.read.files.side_files import may_be_plain_text
 
 DOCUMENTS = [
     "The café opened in 1928, and “nobody” came.\nIt rained; it poured.",
@@ -43,15 +45,23 @@ class Result(NamedTuple):
         return "\n".join(self.tally.notes)
 
     @property
-    def warnings(self):
-        return "\n".join([*self.tally.warning_lines(), *review(self.tally, self.config)])
+    def doubts(self):
+        """The message with which a build would refuse this reading, or ""."""
+        try:
+            review(
+                sum_tallies([self.tally, Tally(Counter({"in.documents": len(self.documents)}))]), self.config
+            )
+        except DataError as error:
+            return error.message
+        return ""
 
 
 def read(*inputs, slice_bytes=1 << 40, workers=1, **options):
     config = Config(tokenizer="unused", **options)
     files, tally = find_files([str(path) for path in inputs])
-    documents = []
-    for file_slice in plan_slices(files, config, slice_bytes=slice_bytes, workers=workers):
+    documents, texts = [], min(20, sum(may_be_plain_text(file.location) for file in files))
+    for part in plan_slices(files, config, slice_bytes=slice_bytes, workers=workers):
+        file_slice = part._replace(text_files=texts)
         batches = list(read_slice(file_slice, config, tally))
         assert not batches or sum(batch.stored_bytes for batch in batches) == file_slice.stored_bytes
         documents += [document.decode() for batch in batches for document in batch.documents]

@@ -14,7 +14,7 @@ from maskmill.transforms.tokenize.unknown_text import MOST_UNKNOWN, UNKNOWN_BYTE
 _NOTABLE_UNKNOWN, _NOTABLE_COPIES = 0.02, 0.05
 _MOST_STRIPPED = 0.01  # characters for each token
 #: Of the documents. Text about language models may well mention [MASK].
-_MOST_WITH_RESERVED_TOKENS = 0.5
+_MOST_WITH_RESERVED_TOKENS, _A_FEW = 0.5, 8
 
 
 def option_doubts(config: Config, counts: Counter[str]) -> Iterator[Doubt]:
@@ -59,7 +59,7 @@ def token_doubts(tally: Tally) -> Iterator[Doubt]:
         problem = f"the tokenizer's own tokens {_listed(split)} would be split like ordinary text"
         remedy = f"to keep them whole, pass --keep-tokens {shlex.quote(','.join(split))}"
         yield Doubt(problem, remedy, "special-tokens")
-    if counts[losses.WITH_RESERVED_TOKENS] > _MOST_WITH_RESERVED_TOKENS * counts["in.documents"]:
+    if counts[losses.WITH_RESERVED_TOKENS] > max(_A_FEW, _MOST_WITH_RESERVED_TOKENS * counts["in.documents"]):
         problem = (
             f"most documents have the special tokens {_listed(reserved)}, which would be split like text"
         )

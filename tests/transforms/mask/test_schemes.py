@@ -46,7 +46,12 @@ def runs_of(positions):
 @pytest.mark.parametrize(("objective", "length", "cap"), [("mlm", 64, None), ("mlm", 8, 2), ("nsp", 32, 3)])
 def test_every_scheme_keeps_to_its_rules(tmp_path, family, masking, objective, length, cap):
     documents = toy_documents(40, seed=length, sentences=(1, 5), words=(1, 9))
-    options = {"objective": objective, "max_seq_length": length, "max_predictions_per_seq": cap}
+    options = {
+        "objective": objective,
+        "max_seq_length": length,
+        "max_predictions_per_seq": cap,
+        "allow": "mask-rate",
+    }
     dataset = build_toy(
         tmp_path, documents, family, masking=masking, dupe_factor=3, packing="best-fit", **options
     )
@@ -139,8 +144,8 @@ def test_bytes_of_one_chinese_character_are_masked_together(tmp_path):
 
 
 def test_the_unknown_token_is_text(tmp_path):
-    dataset = build_toy(tmp_path, ["ж ж ж ж"])
+    dataset = build_toy(tmp_path, ["ж ж ж ж"], allow="unknown-tokens")
     (sequence,) = sequences_of(dataset)
     assert sequence.ids == [2, 1, 1, 1, 1, 3]
     assert [len(mask) for mask in sequence.masks] == [1] * 10
-    assert "unknown token" in manifest_of(dataset)["warnings"][0]
+    assert "unknown token" in manifest_of(dataset)["notes"][0]

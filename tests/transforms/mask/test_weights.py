@@ -59,7 +59,7 @@ def test_chances_follow_the_weights_and_the_budget_stays(tmp_path, masking, obje
 )
 def test_only_the_tokens_that_remain_are_predicted(tmp_path, masking, texts, capsys):
     options = {"masked_lm_prob": 0.9, "max_predictions_per_seq": 20, "packing": "none", "masking": masking}
-    dataset = build_toy(tmp_path, texts, mask_weights=WEIGHTS, **options)
+    dataset = build_toy(tmp_path, texts, mask_weights=WEIGHTS, allow="mask-rate", **options)
     sizes = {
         len(s.ids) - 2: {len(mask) for mask in s.masks}
         for s in sequences_of(dataset)

@@ -99,16 +99,15 @@ def test_sop_swaps_neighbours_half_the_time(tmp_path):
     assert np.mean([s.label for s in sequences]) == pytest.approx(0.5, abs=0.07)
 
 
-def test_truncation_takes_from_both_ends_alike_and_is_warned_of(tmp_path):
+def test_truncation_takes_from_both_ends_alike(tmp_path):
     documents = toy_documents(50, sentences=(1, 1), words=(200, 200))
-    dataset = build_toy(tmp_path, documents, objective="nsp", sentences="lines")
+    dataset = build_toy(
+        tmp_path, documents, objective="nsp", sentences="lines", allow=["truncation", "skewed-labels"]
+    )
     lengths = dict(zip(map(document_id, documents), map(len, library_ids(WORDPIECE, documents)), strict=True))
     shares = [s.offset / (lengths[s.document] - len(halves(s)[0])) for s in sequences_of(dataset)]
     assert np.mean(shares) == pytest.approx(0.5, abs=0.01)
     assert np.std(shares) == pytest.approx(0.5 / 340**0.5, rel=0.2)
-    skew, loss = manifest_of(dataset)["warnings"]
-    assert "100% are 1" in skew
-    assert "--sentences split" in loss
 
 
 def test_each_dupe_and_each_copy_is_drawn_afresh(tmp_path):
@@ -127,7 +126,7 @@ def test_prose_is_split_unless_it_is_plain_text(tmp_path):
     (tmp_path / "plain.txt").write_text("\n\n".join(documents))
     for corpus, options, sentences in [
         (documents, {}, 100),
-        (tmp_path / "plain.txt", {}, 20),
+        (tmp_path / "plain.txt", {"allow": ["truncation", "skewed-labels"]}, 20),
         (tmp_path / "plain.txt", {"sentences": "split"}, 100),
     ]:
         counts = manifest_of(build_toy(tmp_path, corpus, objective="nsp", **options))["counts"]
@@ -139,7 +138,9 @@ def test_one_text_in_two_formats_is_one_duplicate(tmp_path):
     (tmp_path / "in").mkdir()
     (tmp_path / "in/plain.txt").write_text("\n\n".join(documents))
     write_jsonl(tmp_path / "in/records.jsonl", documents)
-    counts = manifest_of(build_toy(tmp_path, tmp_path / "in", objective="nsp", dedup=True))["counts"]
+    counts = manifest_of(
+        build_toy(tmp_path, tmp_path / "in", objective="nsp", dedup=True, allow="mixed-formats")
+    )["counts"]
     assert (counts["train"]["documents"], counts["dropped"]["duplicate_documents"]) == (10, 10)
 
 

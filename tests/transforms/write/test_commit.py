@@ -19,22 +19,25 @@ INSTALLED = importlib.metadata.version("tokenizers")
 def test_the_manifest_names_the_workers_version_of_tokenizers_and_remask_keeps_it(tmp_path, monkeypatch):
     monkeypatch.setattr(pieces, "library_version", lambda: "0.1.2")
     source = build_toy(tmp_path, toy_documents(5))
-    remasked = remask(str(source), str(tmp_path / "again"), {"dupe_factor": 2}, workers=1, overwrite=False)
-    for manifest in (read_manifest(source), remasked):
+    remask(str(source), str(tmp_path / "again"), {"dupe_factor": 2}, workers=1, overwrite=False)
+    for manifest in map(read_manifest, (source, tmp_path / "again")):
         assert manifest.tokenizers_version == "0.1.2"
         assert "tokenized_with" not in manifest.counts
 
 
-def test_workers_with_different_versions_are_warned_of(tmp_path, monkeypatch):
+def test_workers_with_different_versions_are_refused(tmp_path, monkeypatch):
     calls = itertools.count()
     monkeypatch.setattr(pieces, "library_version", lambda: "0.1" if next(calls) < 2 else "1.2")
     monkeypatch.setattr("maskmill.transforms.tokenize.batching._BATCH_BYTES", 1)
     write_jsonl(tmp_path / "a.jsonl", toy_documents(5))
     (tmp_path / "b.txt").write_text("ba ko")
-    config = Config(tokenizer=write_tokenizer(tmp_path))
-    manifest = build([tmp_path / "a.jsonl", tmp_path / "b.txt"], tmp_path / "out", config, workers=1)
+    inputs, tokenizer = [tmp_path / "a.jsonl", tmp_path / "b.txt"], write_tokenizer(tmp_path)
+    with pytest.raises(MaskmillError, match=r"have tokenizers 0\.1 and 1\.2"):
+        build(inputs, tmp_path / "out", Config(tokenizer=tokenizer), workers=1)
+    manifest = build(
+        inputs, tmp_path / "out", Config(tokenizer=tokenizer, allow="mixed-tokenizers"), workers=1
+    )
     assert manifest.tokenizers_version == "0.1, 1.2"
-    assert any("different versions of tokenizers" in warning for warning in manifest.warnings)
 
 
 @pytest.mark.parametrize("version", [INSTALLED, "9.9"])

@@ -12,7 +12,7 @@ from maskmill.transforms.read.formats.refusals import is_script_or_log
 from maskmill.transforms.read.streams.limits import MANY_FILES
 
 _MOST_NAMES = 200_000  # of an archive's members, so that memory stays bounded
-_SMALL_SHARE = 0.02  # of the bytes
+_SMALL_SHARE = 0.05  # of the bytes
 #: Scripts and logs that are larger than both of these may well be part of the corpus.
 _NOTABLE_BYTES, _NOTABLE_SHARE = 1 << 20, 0.1
 #: Skipped by name, but an article can have such a title too.

@@ -1,5 +1,6 @@
 """Arrow: a stream, as `datasets` writes it, or a Feather file."""
 
+import itertools
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -29,7 +30,9 @@ def _read(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
         reader = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file, options=options)
         count = 0 if is_stream else reader.num_record_batches
         batches = iter(reader) if is_stream else map(reader.get_batch, range(count))
-        selection = columnar.select(source, reader.schema, lambda: next(batches, None))
+        opening = list(itertools.islice(batches, 1))
+        selection = columnar.select(source, reader.schema, lambda: opening[0] if opening else None)
+        batches, opening = itertools.chain(iter(opening), batches), []
         row = start = 0
         for index, batch in enumerate(batches):
             end = min(size * file.tell() // length if is_stream else size * (index + 1) // count, size - 1)

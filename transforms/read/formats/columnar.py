@@ -55,7 +55,7 @@ def opened(source: InputFile, sniffed: Sniffed, name: str, *, is_mapped: bool = 
 
 
 def select(source: InputFile, schema: Any, read_first_batch: Callable[[], Any]) -> Selection:
-    """`read_first_batch` is called only for the sample values of an error message."""
+    """`read_first_batch` is called only where sample values are needed."""
     leaves = [leaf for field in schema for leaf in _leaves(field.type, (field.name,))]
     first_batch = functools.cache(read_first_batch)
     readable, wanted = [*_TEXTS, pa.null()], "strings"

@@ -118,7 +118,7 @@ def choose_text(source: InputFile, fields: Fields, *, may_fall_back: bool = True
                 source.note(f"text taken from the {fields.kind} {'.'.join(path)!r}")
         elif may_fall_back and not source.config.text_field and len(fields.candidates) == 1:
             path = fields.candidates[0]
-            if _are_labels(values := list(fields.samples(path))):
+            if source.slice.start == 0 and _are_labels(values := list(fields.samples(path))):
                 name, labels = ".".join(path), listed(sorted(set(values)))
                 source.doubt(
                     f"the only text {fields.kind}, {name[:60]!r}, holds labels such as {labels}",

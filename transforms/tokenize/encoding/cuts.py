@@ -81,6 +81,9 @@ _SAFE_BRANCHES = {
         for letters in (f"{_UPPER}*{_LOWER}+", f"{_UPPER}+{_LOWER}*")
         for ending in ("", f"{_CONTRACTION}?")
     ),
+    *(
+        lead + r"[\p{L}\p{M}\x{200C}\x{200D}]+" for lead in (" ?", _LEAD)
+    ),  # train-tokenizer's, for Indic scripts
     *(r" ?[^\s\p{L}\p{N}]+" + ending for ending in ("", r"[\r\n]*", r"[\r\n/]*")),
     *(r"\s*[\r\n]+", r"\s+(?!\S)", r"\s+"),
 }

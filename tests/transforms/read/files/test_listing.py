@@ -94,18 +94,20 @@ def test_scripts_logs_and_checksums_beside_a_corpus_are_skipped(save, tmp_path):
     assert names(tmp_path, "") == ["scripts/film.txt", "train.pl"]
     (tmp_path / "train.pl").unlink()
     result = read(tmp_path)
-    assert (result.tally.counts["in.files_passed_over"], result.warnings) == (len(others), "")
-    assert "get.sh" in read(tmp_path / "get.sh", tmp_path / "scripts").warnings
+    assert (result.tally.counts["in.files_passed_over"], result.doubts) == (len(others), "")
+    assert read(tmp_path / "get.sh", tmp_path / "scripts").doubts == ""
+    assert "get.sh" in read(tmp_path / "get.sh", save("a.txt", "text")).doubts
     save("run.log", "line\n" * 300_000)
-    assert "large scripts or logs were skipped" in read(tmp_path).warnings
+    assert "large scripts or logs are skipped" in read(tmp_path).doubts
+    assert read(tmp_path, tmp_path / "*.log").doubts == ""
 
 
 def test_a_corpus_of_scripts_is_read(save, tmp_path):
     save("a.py", "#!/usr/bin/env python")
-    assert "only scripts" in read(tmp_path).warnings
+    assert "only scripts" in read(tmp_path).notes
     save("b.txt", "text")
     result = read(tmp_path / "*.py")
-    assert (result.documents, result.warnings) == (["#!/usr/bin/env python"], "")
+    assert (result.documents, result.doubts) == (["#!/usr/bin/env python"], "")
 
 
 @pytest.mark.parametrize(
@@ -123,7 +125,7 @@ def test_a_table_with_a_transaction_log_is_refused_unless_its_files_are_named(sa
         read(tmp_path)
     result = read(tmp_path / "table/**/*.parquet")
     assert result.documents == DOCUMENTS
-    assert "deleted and outdated rows" in result.warnings
+    assert "deleted and outdated rows" in result.doubts
 
 
 def test_a_datasets_folder_gives_its_rows_once(save, tmp_path):

@@ -36,12 +36,12 @@ def test_options_still_decide(save):
 
 
 def test_a_header_beside_its_source_is_no_copy(save):
-    assert read(save("a.c", "int a;"), save("a.h", "int b;")).warnings == ""
+    assert read(save("a.c", "int a;"), save("a.h", "int b;")).doubts == ""
 
 
-def test_a_list_of_single_words_is_warned_of(save):
+def test_a_list_of_single_words_is_refused(save):
     path = save(
         "a.jsonl", '{"words": ["def", "turn", "(", "n", ")"], "lines": ["a b", "c", "d", "e", "f"]}\n' * 2
     )
-    assert "a list of single words" in read(path, text_field="words").warnings
-    assert read(path, text_field="lines").warnings == ""
+    assert "a list of single words" in read(path, text_field="words").doubts
+    assert read(path, text_field="lines").doubts == ""

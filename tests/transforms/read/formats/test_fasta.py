@@ -14,12 +14,12 @@ from maskmill.transforms.read.streams import limits
 from support.corpora import read, refusal
 
 TWO = ">one > two\nMKTAYIAKQRQISFVKSHFSRQ\nleerlg*\n\n>two\nACGT\n"
-SEQUENCES = ["MKTAYIAKQRQISFVKSHFSRQLEERLG*", "ACGT"]
+SEQUENCES = ["MKTAYIAKQRQISFVKSHFSRQLEERLG", "ACGT"]
 
 
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
 @given(
-    st.lists(st.tuples(st.text("ab >;é|", max_size=9), st.text("ACGTNacgt*", max_size=200)), min_size=1),
+    st.lists(st.tuples(st.text("ab >;é|", max_size=9), st.text("ACGTNacgt.", max_size=200)), min_size=1),
     st.integers(1, 80),
     st.sampled_from(["\n", "\r\n", "\r"]),
     st.integers(20, 500),
@@ -29,7 +29,8 @@ def test_a_record_is_a_document_however_it_is_wrapped_and_sliced(records, width,
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "a.fasta")).write_bytes(line_end.join(lines).encode())
         result = read(path, slice_bytes=slice_bytes)
-    assert result.documents == [sequence.upper() for _, sequence in records if sequence]
+    assert result.documents == [s.upper().replace(".", "") for _, s in records if s.strip(".")]
+    assert result.tally.counts["dropped.alignment_gaps"] == sum(s.count(".") for _, s in records)
     assert result.tally.counts["dropped.empty_texts"] == len(records) - len(result.documents)
 
 
@@ -70,4 +71,10 @@ def test_damage_gives_residues_or_a_refusal(save):
         data = bytearray(TWO.encode() * 3)
         data[draw.randrange(len(data))] = draw.randrange(256)
         with contextlib.suppress(DataError):
-            assert set("".join(read(save("a.fasta", data)).documents)) <= set("ABCDEFGHIJKLMNOPQRSTUVWXYZ*-.")
+            assert set("".join(read(save("a.fasta", data)).documents)) <= set("ABCDEFGHIJKLMNOPQRSTUVWXYZ*")
+
+
+def test_gaps_and_a_final_stop_are_dropped_and_counted(save):
+    result = read(save("a.fasta", ">one\nMK--T*A.Y*-\n"))
+    assert result.documents == ["MKT*AY"]
+    assert [result.tally.counts[f"dropped.{name}"] for name in ("alignment_gaps", "stop_marks")] == [4, 1]

@@ -54,7 +54,7 @@ def test_each_sample_of_a_tree_comes_once(tmp_path):
     merge_indexes(tmp_path)
     for inputs in (["."], ["index.json"], [".", "a", "b/shard.00000.mds"], ["*/*.mds*"]):
         result = read(*(tmp_path / name for name in inputs))
-        assert (result.documents, result.warnings) == (TEXTS, ""), inputs
+        assert (result.documents, result.doubts) == (TEXTS, ""), inputs
     assert read(tmp_path, format="mds").documents == TEXTS
 
 
@@ -123,10 +123,18 @@ def test_a_shard_that_disagrees_with_its_index_is_an_error(tmp_path, change, com
     assert complaint in refusal(tmp_path, on_bad_record="skip")
 
 
-def test_a_shard_that_an_earlier_write_left_is_skipped_with_a_warning(tmp_path):
+def test_a_shard_that_an_earlier_write_left_is_refused_unless_it_is_named(tmp_path):
     write_mds(tmp_path, TEXT, RECORDS, shard_samples=5)
     result = read(write_mds(tmp_path, TEXT, RECORDS[:2]))
-    assert (result.documents, "no index.json lists it" in result.warnings) == (TEXTS[:2], True)
+    assert (result.documents, "no index.json lists them" in result.doubts) == (TEXTS[:2], True)
+    assert read(tmp_path, tmp_path / "*.mds").doubts == ""
+
+
+def test_a_hash_of_no_fixed_length_is_passed_over(tmp_path):
+    index = json.loads((write_mds(tmp_path, TEXT, RECORDS) / "index.json").read_text())
+    index["shards"][0]["raw_data"]["hashes"] = {"shake_128": "00"}
+    (tmp_path / "index.json").write_text(json.dumps(index))
+    assert read(tmp_path).documents == TEXTS
 
 
 def test_damage_anywhere_is_a_clear_refusal_or_leaves_every_sample(save):

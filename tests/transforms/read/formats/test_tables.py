@@ -89,11 +89,10 @@ def test_a_late_quote_in_a_tsv_file_that_quotes_nothing_is_text(save):
 def test_a_header_that_is_only_a_guess_is_quoted_and_the_option_decides(save):
     path = save("a.csv", "Great flour\nIt turns.\nIt froze.\n")
     guessed, told = read(path), read(path, header="no")
-    assert [*guessed.tally.warnings] == [
-        "the first row ('Great flour') was taken for a header; if it is data, pass --header no"
-    ]
-    assert (told.documents, told.tally.warnings) == (["Great flour", "It turns.", "It froze."], {})
-    assert read(save("a.csv", "id,body\n1,It turns.\n")).tally.warnings == {}
+    assert "the first row ('Great flour') may be a header or data" in guessed.doubts
+    assert read(save("b.csv", "review\nIt turns.\nIt froze.\n")).doubts == ""
+    assert (told.documents, told.tally.doubts) == (["Great flour", "It turns.", "It froze."], {})
+    assert read(save("a.csv", "id,body\n1,It turns.\n")).tally.doubts == {}
     assert read(save("a.csv", "text\nIt turns.\n"), header="no").documents == ["text", "It turns."]
     assert read(save("a.csv", "What did you think?\nFine.\n"), header="yes").documents == ["Fine."]
 
@@ -109,9 +108,7 @@ def test_a_column_number_reads_a_table_without_a_header(save, name, label):
 def test_a_column_number_works_below_a_header(save):
     path = save("a.csv", "label,review,n\npos,Great flour,1\nneg,Bad,2\n")
     assert read(path, text_field="2", header="yes", where="label == pos").documents == ["Great flour"]
-    assert "('label', 'review', 'n') was taken for data" in next(
-        iter(read(path, text_field="2").tally.warnings)
-    )
+    assert "('label', 'review', 'n') may be a header" in read(path, text_field="2").doubts
     assert read(save("a.csv", "id,text\n1,One.\n"), text_field="2").documents == ["One."]
 
 
@@ -225,3 +222,9 @@ def test_an_escaped_delimiter_is_not_skipped_as_a_broken_row(save):
     path = save("a.csv", "id,text\n1,Flour\\, and bread\n2,Two.\n3,Three.\n")
     assert "--csv-escape backslash" in refusal(path, on_bad_record="skip")
     assert read(path, csv_escape="backslash").documents == ["Flour, and bread", "Two.", "Three."]
+
+
+def test_numbers_stay_numbers_with_an_error_and_a_total_among_them(save):
+    rows = [f"{n},{'#N/A' if n == 2 else n},It turns {n}." for n in range(6)]
+    result = read(save("a.csv", "\n".join(["id,stars,review", *rows, "Total,#DIV/0!,"])))
+    assert (result.documents, result.doubts) == ([f"It turns {n}." for n in range(6)], "")

@@ -146,7 +146,7 @@ def test_a_field_inside_one_that_is_null_at_first_can_be_named(save):
 
 def test_a_file_that_is_one_list_of_texts_is_reported(save):
     columns = {"text": ["One.", "Two."], "label": [0, 1]}
-    assert "joined into one document" in read(save("a.json", json.dumps(columns))).warnings
-    assert read(save("a.jsonl", FLAT["jsonl"]([columns] * 2))).warnings == ""
+    assert "joined into one document" in read(save("a.json", json.dumps(columns))).doubts
+    assert read(save("a.jsonl", FLAT["jsonl"]([columns] * 2))).doubts == ""
     result = read(save("a.json", json.dumps(columns["text"])))
-    assert (result.documents, result.warnings) == (["One.", "Two."], "")
+    assert (result.documents, result.doubts) == (["One.", "Two."], "")

@@ -24,7 +24,7 @@ each_kind = pytest.mark.parametrize("kind", PACKERS)
 def test_a_text_member_is_one_document_unless_an_option_says_otherwise(save, kind, extension):
     path = save("unnamed", COMPRESSORS.get(extension, bytes)(PACKERS[kind](ARTICLES)))
     result = read(path)
-    assert (result.documents, result.warnings) == (list(ARTICLES.values()), "")
+    assert (result.documents, result.doubts) == (list(ARTICLES.values()), "")
     assert result.tally.counts["in.archive_members"] == 30
     assert read(path, documents="line").documents[:3] == ["Title 0", "Body.", "Title 1"]
 
@@ -42,7 +42,7 @@ def test_side_files_are_skipped_and_listed(save, kind):
     others = ["README.md", "__MACOSX/._a.txt", "./.git/config", "get.sh", "SHA256SUMS"]
     result = read(save("a", PACKERS[kind]({"./a.txt": "text", **dict.fromkeys(others, "other")})))
     assert (result.documents, result.tally.counts["in.files_passed_over"]) == (["text"], len(others))
-    assert "holds no files" in read(save("a", PACKERS[kind]({"README": "other"}))).warnings
+    assert "holds no files" in read(save("a", PACKERS[kind]({"README": "other"}))).notes
 
 
 def test_links_in_an_archive_are_not_followed(save):
@@ -71,9 +71,8 @@ def test_an_error_names_the_member_and_its_line(save, kind):
 @each_kind
 def test_the_encoding_is_guessed_from_all_of_a_member(save, kind):
     text = "plain words\n" * 100_000 + "The café served crème brûlée, and “nobody” came."
-    assert read(save("a", PACKERS[kind]({"a.txt": text.encode("cp1252")})), encoding="auto").documents == [
-        text
-    ]
+    path = save("a", PACKERS[kind]({"a.txt": text.encode("cp1252")}))
+    assert read(path, encoding="auto", documents="file").documents == [text]
 
 
 @each_kind

@@ -261,7 +261,7 @@ def test_tokenizers_on_the_hub(name):
     assert ids_of(ours, text)[len(frame.before) : -len(frame.after)] == theirs.encode(
         text, add_special_tokens=False
     )
-    assert not ours.warnings
+    assert not ours.doubts
     assert not ours.stripped_characters
 
 

@@ -93,7 +93,7 @@ def test_a_hub_tokenizer_is_fetched_once_with_its_settings(hub, is_mirror):
     assert is_cased(first)
     hub.requests.clear()
     assert load("owner/model") == first
-    assert (hub.requests, first.warnings) == ([], ())
+    assert (hub.requests, first.doubts) == ([], ())
 
 
 @pytest.mark.parametrize("revision", ["refs/pr/1", hashlib.sha1(b"refs/pr/1").hexdigest()])
@@ -126,10 +126,10 @@ def test_a_cache_that_another_program_filled_in_part(hub, monkeypatch):
     hub.failing = set()
     hf_hub_download("owner/model", "tokenizer_config.json")
     hub.failing = {"all"}
-    assert "HTTP 503" in load("owner/model").warnings[0]
-    assert "config.json, which can change the ids" in load("owner/model").warnings[0]
+    assert "HTTP 503" in load("owner/model").doubts[0].problem
+    assert "config.json, which can change the ids" in load("owner/model").doubts[0].problem
     hub.failing = set()
-    assert (is_cased(load("owner/model")), load("owner/model").warnings) == (True, ())
+    assert (is_cased(load("owner/model")), load("owner/model").doubts) == (True, ())
 
 
 def test_a_gated_model_gets_a_login_hint_that_works(hub, monkeypatch):

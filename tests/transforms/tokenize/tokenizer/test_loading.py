@@ -74,7 +74,9 @@ def test_a_missing_mask_token_is_an_error_that_the_option_or_the_settings_fix(tm
 
 
 def test_an_ordinary_token_named_as_the_mask_never_comes_from_text(tmp_path):
-    dataset = build_toy(tmp_path, toy_documents(50), mask_token="ba")
+    dataset = build_toy(
+        tmp_path, toy_documents(50), mask_token="ba", allow=["special-tokens", "unknown-tokens"]
+    )
     mask = manifest_of(dataset)["special_ids"]["mask"]
     assert mask == toy_definition("wordpiece")["model"]["vocab"]["ba"]
     assert not any(mask in sequence.ids for sequence in sequences_of(dataset))
@@ -165,13 +167,14 @@ def test_the_settings_count_without_transformers_and_options_come_first(tmp_path
     assert tokens_of(load(folder, strip_accents=True), "Di dí")[1:-1] == ["[UNK]", "di"]
 
 
-def test_a_class_that_lowercases_a_cased_tokenizer_json_gets_a_warning_whose_advice_works(tmp_path):
+def test_a_class_that_lowercases_a_cased_tokenizer_json_gets_a_refusal_whose_advice_works(tmp_path):
     definition = toy_definition("wordpiece")
     definition["normalizer"]["lowercase"] = False
     folder = write_folder(tmp_path, tokenizer_json=definition, config_json={"model_type": "bert"})
-    assert 'set "do_lower_case": false' in load(folder).warnings[0]
+    assert 'set "do_lower_case": false' in load(folder).doubts[0].remedy
+    assert load(folder, do_lower_case=True).doubts == ()
     fixed = load(write_folder(folder, tokenizer_config_json={"do_lower_case": False}))
-    assert (fixed.warnings, fixed.definition) == ((), (folder / "tokenizer.json").read_bytes())
+    assert (fixed.doubts, fixed.definition) == ((), (folder / "tokenizer.json").read_bytes())
 
 
 @pytest.mark.parametrize("option", ["do_lower_case", "strip_accents"])
@@ -243,7 +246,10 @@ def test_merges_that_are_missing_or_of_another_kind_are_refused(tmp_path, merges
 
 def test_a_protein_vocabulary_gives_a_token_for_each_residue(tmp_path):
     dataset = build_toy(
-        tmp_path, ["MKxyT\nAAA<mask>"], tokenizer=write_folder(tmp_path / "tok", vocab_txt=ESM_VOCAB)
+        tmp_path,
+        ["MKxyT\nAAA<mask>"],
+        tokenizer=write_folder(tmp_path / "tok", vocab_txt=ESM_VOCAB),
+        allow="unknown-tokens",
     )
     tokens = [ESM_VOCAB[i] for i in next(sequences_of(dataset)).ids]
     assert tokens == ["<cls>", "M", "K", "<unk>", "T", "AA", "A", "<unk>", "<eos>"]
@@ -310,10 +316,10 @@ def test_a_token_that_only_the_settings_name_is_added_only_if_the_build_uses_it(
     folder = write_folder(
         tmp_path, tokenizer_json=toy_definition("wordpiece"), tokenizer_config_json={"bos_token": "<b>"}
     )
-    assert (load(folder).vocabulary.size, load(folder).warnings) == (len(word_pieces()), ())
+    assert (load(folder).vocabulary.size, load(folder).doubts) == (len(word_pieces()), ())
     write_folder(folder, tokenizer_config_json={"bos_token": "<b>", "mask_token": "<m>"})
     assert load(folder).vocabulary.special_ids.mask == len(word_pieces()) + 1
-    assert "added <b>, <m> to the vocabulary" in load(folder).warnings[0]
+    assert "added <b>, <m> to the vocabulary" in load(folder).notes[-1]
 
 
 @pytest.mark.parametrize("token", ["[MASK]", "[PAD]", "[CLS]", "[SEP]", "[UNK]"])
