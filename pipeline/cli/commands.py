@@ -100,7 +100,8 @@ def run() -> NoReturn:
             stream.flush()
         except OSError:  # or Python would try again as it exits, and print a traceback
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-    gc.freeze()  # or the interpreter would spend a third of a second collecting Beam's objects as it exits
+    if "torch" not in sys.modules:  # some of its libraries would complain of leaks
+        gc.freeze()  # or the interpreter would spend a third of a second collecting Beam's objects as it exits
     sys.exit(status)
 
 

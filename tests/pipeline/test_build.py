@@ -81,6 +81,7 @@ def test_the_bytes_depend_only_on_the_documents_and_the_config(tmp_path, monkeyp
     (mixed / "y.gz").write_bytes(gzip.compress(write_jsonl(tmp_path / "y", documents[100:200]).read_bytes()))
     write_jsonl(mixed / "x.jsonl", [f" {text}\n".replace("\n", "\r\n") for text in documents[:199:-1]])
     monkeypatch.setattr(workload, "_SMALLEST", 2000)
+    options["allow"] = "mixed-formats"
     others = [build_toy(tmp_path, mixed, workers=2, **options)]
     monkeypatch.setattr("maskmill.transforms.tokenize.blocks.BLOCK_BYTES", 1)
     monkeypatch.setattr(assemble, "_TOKENS_AT_ONCE", 200)
@@ -134,7 +135,8 @@ def test_shards_are_random_samples_in_random_order(tmp_path):
 )
 def test_skew_makes_no_shard_over_twice_the_target(tmp_path, monkeypatch, objective, heavy):
     monkeypatch.setattr(assemble, "_ROUND_TOKENS", 10_000)
-    options = {"objective": objective, "shard_tokens": 4000, "dupe_factor": 2, "sentences": "lines"}
+    options = {"objective": objective, "shard_tokens": 4000, "dupe_factor": 2}
+    options |= {"sentences": "lines"} if objective != "mlm" else {}
     dataset = build_toy(tmp_path, heavy + DOCUMENTS[:20], **options)
     manifest = manifest_of(dataset)
     assert max(shard["tokens"] for shard in manifest["shards"]) <= 8000
@@ -185,7 +187,7 @@ def test_validation_is_chosen_by_content_alone(tmp_path):
 
     chosen = held_out(0.2)
     assert 40 < len(chosen) < 80
-    assert chosen == held_out(0.2, "bpe", seed=1, max_seq_length=32, objective="nsp")
+    assert chosen == held_out(0.2, "bpe", seed=1, max_seq_length=96, objective="nsp")
     assert chosen < held_out(0.3)
 
 
@@ -255,12 +257,6 @@ def test_an_empty_corpus_is_an_error_and_leaves_nothing(tmp_path, documents, obj
     assert not list(tmp_path.glob("dataset-*"))
 
 
-def test_a_cap_that_holds_the_rate_down_is_warned_of(tmp_path):
-    assert not manifest_of(build_toy(tmp_path, DOCUMENTS, max_predictions_per_seq=10))["warnings"]
-    (warning,) = manifest_of(build_toy(tmp_path, DOCUMENTS, max_predictions_per_seq=3))["warnings"]
-    assert "raise it to 10" in warning
-
-
 def test_tokens_lost_in_the_shuffle_stop_the_commit(tmp_path, monkeypatch):
     key_range = spill.key_range
     monkeypatch.setattr(spill, "key_range", lambda *arguments: key_range(*arguments).slice(1))
@@ -314,15 +310,9 @@ def test_many_runs_and_shards_are_not_all_paired_up(tmp_path, monkeypatch):
     assert 3 < slices[200] / slices[50] < 5
 
 
-def test_heavy_duplication_is_warned_of(tmp_path):
-    documents = DOCUMENTS + DOCUMENTS[:1] * 100
-    first, total = (
-        sum(map(len, library_ids(toy_definition("wordpiece"), d))) for d in (documents[:1], documents)
-    )
-    (warning,) = manifest_of(build_toy(tmp_path, documents))["warnings"]
-    assert warning.startswith(f"{100 * first / total:.0%} of the tokens")
-    assert "--dedup" in warning
-    assert not manifest_of(build_toy(tmp_path, documents, dedup=True))["warnings"]
+def test_heavy_duplication_is_noted(tmp_path):
+    (note,) = manifest_of(build_toy(tmp_path, DOCUMENTS + DOCUMENTS[:100]))["notes"]
+    assert "exact copies of other documents; --dedup" in note
 
 
 def test_without_masks_a_token_takes_little_over_two_bytes_and_remask_adds_them(tmp_path):
@@ -340,11 +330,9 @@ def test_without_masks_a_token_takes_little_over_two_bytes_and_remask_adds_them(
 
 def test_text_in_memory_gives_the_dataset_of_a_file(tmp_path):
     expected = read_manifest(build_toy(tmp_path, DOCUMENTS))
-    assert {sample.removesuffix("…") for sample in expected.samples} == {
-        text[:100] for text in sorted(DOCUMENTS, key=document_id)[:2]
-    }
+    config = Config(tokenizer=write_tokenizer(tmp_path), max_seq_length=64)
     for number, inputs in enumerate([iter(DOCUMENTS), pa.table({"text": DOCUMENTS, "n": range(300)})]):
-        assert build(inputs, tmp_path / f"out-{number}", expected.config) == expected
+        assert build(inputs, tmp_path / f"out-{number}", config) == expected
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def test_it_is_sliced(tmp_path):
     assert read(path, slice_bytes=100).documents == TEXTS
 
 
-def test_help_errors_and_warnings_name_it(run, tmp_path, capsys):
+def test_help_errors_and_refusals_name_it(run, tmp_path, capsys):
     (path := tmp_path / "a.say").write_bytes(CONTENT)
     with pytest.raises(SystemExit):
         run("build", "--help")
@@ -80,7 +80,7 @@ def test_help_errors_and_warnings_name_it(run, tmp_path, capsys):
     with pytest.raises(UsageError, match="mds, sayings"):
         Config(tokenizer="unused", format="nothing")
     assert "is read as sayings, which has no fields" in refusal(path, where=["a == 1"])
-    assert "applies to CSV and TSV, but the input was read as sayings" in read(path, header="no").warnings
+    assert "applies to CSV and TSV, but the input is read as sayings" in read(path, header="no").doubts
 
 
 def test_it_is_built(run, tmp_path):

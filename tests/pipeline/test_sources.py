@@ -95,7 +95,7 @@ def test_each_source_is_a_build_of_its_documents_alone(corpus, config, tmp_path,
     assert sorted(manifests) == sorted(os.listdir(tmp_path / "out")) == ["de", "en", "fr"]
     for value, manifest in manifests.items():
         texts = [record["text"] for record in RECORDS if record["lang"] == value]
-        alone = build(iter(texts), tmp_path / value, manifest.config, workers=1)
+        alone = build(iter(texts), tmp_path / value, config, workers=1)
         assert manifest == read_manifest(tmp_path / "out" / value)
         assert (manifest.fingerprint, manifest.document_sample) == (alone.fingerprint, alone.document_sample)
         assert manifest.counts["in"] | {"files": 1} == alone.counts["in"]
@@ -124,10 +124,8 @@ def test_validation_input_is_divided_too(corpus, config, tmp_path):
         count = sum(record["lang"] == value for record in held_out)
         assert manifest.counts["validation"].get("documents", 0) == count
         assert manifest.counts["dropped"].get("in_validation", 0) == count
-        assert any("no document of --validation-input" in line for line in manifest.warnings) == (
-            value == "fr"
-        )
-        assert "no dataset is written for values without a training document: 'it'" in manifest.warnings
+        assert "some sources have no validation split (1 in all)" in manifest.notes
+        assert "no dataset is written for values without a training document (1 in all)" in manifest.notes
         assert manifest.counts["corpus"]["dropped.in_small_sources"] == 1
 
 

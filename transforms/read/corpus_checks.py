@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from maskmill.schemas.config import READING_OPTIONS, Config, flag
 from maskmill.schemas.doubts import Doubt, refuse
-from maskmill.schemas.tally import Note, Tally
+from maskmill.schemas.tally import VALIDATION_FILES, Note, Tally
 from maskmill.transforms.read.files.side_files import ONE_INPUT
 from maskmill.transforms.read.formats import text
 from maskmill.transforms.read.formats.format import formats
@@ -79,7 +79,7 @@ def _of_some_files(tally: Tally, read: dict[str, Note]) -> Iterator[tuple[Doubt,
         remedy = "if each string is a document, save the list alone as a JSON array"
         yield Doubt(problem, remedy, "joined-lists", str(joined)), joined
     names_differ = any(doubt.allow == "mixed-formats" for doubt, _ in tally.recorded_doubts())
-    if ONE_INPUT in tally.findings and not names_differ and len(read) > 1:
+    if ONE_INPUT in tally.findings and not (names_differ or tally.counts[VALIDATION_FILES]) and len(read) > 1:
         largest = max(read, key=lambda name: read[name].size)
         for name, note in read.items():
             if formats()[name].title != formats()[largest].title:

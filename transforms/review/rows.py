@@ -32,7 +32,7 @@ def foreseen_doubts(counts: Counter[str], config: Config) -> Iterator[Doubt]:
             counts["in.sentences"] - lone,
             2 * counts["in.tokens"] / config.max_seq_length + counts["in.documents"],
         )
-        if (share := (lone + others / 2) / max(1, lone + others)) > _LABELLED_1:
+        if (share := (lone + others / 2) / max(1, lone + others)) > _LABELLED_1 and not _is_tiny(counts):
             yield _skew(share, config)
 
 
@@ -54,10 +54,8 @@ def counted_doubts(counts: Counter[str], config: Config, frame: Frame) -> Iterat
         offered = sum(counts[f"{split}.text_tokens"] * dupes_of(config, split) for split in SPLITS)
         if (lost := counts["dropped.truncated_tokens"] / offered) > _TRUNCATED:
             yield _truncation(lost, config)
-        pairs = counts["train.sequences"]
-        if (share := counts["train.pairs_labelled_1"] / pairs) > _LABELLED_1 + 1.5 / math.sqrt(
-            pairs
-        ):  # chance
+        share = counts["train.pairs_labelled_1"] / counts["train.sequences"]
+        if share > _LABELLED_1 and not _is_tiny(counts):
             yield _skew(share, config)
 
 
@@ -69,6 +67,11 @@ def rate_notes(counts: Counter[str], config: Config, frame: Frame) -> Iterator[s
             f"predicted: a sequence has {text / counts['train.sequences']:.1f} of them on average, but one "
             "prediction at least, and its special tokens count towards its budget"
         )
+
+
+def _is_tiny(counts: Counter[str]) -> bool:
+    """So that its labels are a matter of chance."""
+    return counts["in.sentences"] < 30 and counts["in.tokens"] < 1000
 
 
 def _predictions(counts: Counter[str], config: Config, frame: Frame) -> tuple[float, float, int]:

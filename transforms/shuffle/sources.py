@@ -44,11 +44,12 @@ class PlannedDataset(NamedTuple):
 def plan_datasets(census: Census, config: Config) -> tuple[list[PlannedDataset], Tally]:
     """Refuses a doubtful corpus. Else also returns its tally, where sources too small to build count as dropped."""
     doubts, notes = reading_doubts(census.tally, config)
-    counts = census.tally.counts
-    doubts += [*option_doubts(config, counts), *foreseen_doubts(counts, config), *token_doubts(census.tally)]
+    foreseen = list(foreseen_doubts(counts := census.tally.counts, config))
+    doubts += [*option_doubts(config, counts), *foreseen, *token_doubts(census.tally)]
     try:
         datasets, tally = plan_unjudged(census, config)
     except DataError as error:
+        doubts = [doubt for doubt in doubts if doubt not in foreseen]
         if any(doubt.allow not in (config.allow or ()) for doubt in doubts):  # which may well be the cause
             refuse([*doubts, Doubt(error.message, "")], config.allow)
         raise

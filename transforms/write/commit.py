@@ -102,8 +102,9 @@ def _earlier_build(found: dict[str, Manifest], manifests: dict[str, Manifest]) -
 
 
 def _what_goes(replaced: dict[str, Manifest], manifests: dict[str, Manifest]) -> Iterator[str]:
+    changed = {folder for folder, manifest in replaced.items() if manifests.get(folder, manifest) != manifest}
     for verb, folders in (
-        ("replaced", replaced.keys() & manifests.keys()),
+        ("replaced", changed),
         ("deleted", replaced.keys() - manifests.keys()),
     ):
         if "" in folders:

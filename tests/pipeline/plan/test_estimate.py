@@ -61,7 +61,7 @@ def assert_close(plan, built, tolerance):
     [
         ["--dedup", "--validation-fraction", 0.2, "--shard-tokens", 8000],
         ["--preset", "bert", "--dupe-factor", 2, "--validation-fraction", 0.2],
-        ["--masking", "span", "--packing", "none", "--max-predictions-per-seq", 5, "--num-shards", 3],
+        ["--masking", "span", "--packing", "none", "--max-predictions-per-seq=5", "--allow=mask-rate", "--num-shards=3"],
         ["--dupe-factor", 0, "--validation-fraction", 0.2],
     ],
     ids=["dedup", "pairs", "capped", "no masks"],
@@ -72,7 +72,7 @@ def test_a_small_corpus_is_planned_exactly(run, tmp_path, small_corpus, tokenize
     assert (plan["shards"], plan["documents"]) == (built["shards"], built["counts"]["in"]["documents"])
     assert (plan["dropped"], plan["warnings"]) == (built["counts"]["dropped"], built["warnings"])
     assert (plan["share_read"], plan["share_tokenized"]) == (1, 1)
-    assert not any("--dedup" in note for note in plan["notes"])
+    assert not any("a sample can't" in note for note in plan["notes"])
 
 
 def one_gzip(folder, documents):
@@ -199,15 +199,16 @@ def test_it_shows_how_two_documents_begin(run, tmp_path, tokenizer):
     assert '  sample       "ba\\nda \\x1b[2J"\n' in run(*call).out
 
 
-def test_it_gives_the_warnings_of_reading_and_of_the_tokenizer(run, tmp_path):
+def test_it_says_what_would_stop_the_build(run, tmp_path):
     (tmp_path / "corpus").mkdir()
-    write_jsonl(tmp_path / "corpus/a.jsonl", [*toy_documents(20), "ba [URL] da"])
+    write_jsonl(tmp_path / "corpus/a.jsonl", [*toy_documents(20), *["ba [URL] da"] * 5])
     (tmp_path / "corpus/a.txt").write_text("\n\n".join(toy_documents(20)))
     specials = toy_definition("wordpiece")["added_tokens"]
     size = len(toy_definition("wordpiece")["model"]["vocab"])
     tokenizer = write_tokenizer(tmp_path, added_tokens=[*specials, added("[URL]", size)])
-    plan, built = planned_and_built(run, tmp_path, tmp_path / "corpus", "--tokenizer", tokenizer)
-    assert plan["warnings"] == built["warnings"]
+    call = [tmp_path / "corpus", "--tokenizer", tokenizer, "--json"]
+    plan, refusal = run("plan", *call).json, run("build", *call, "--output", tmp_path / "out").err
+    assert all(warning.removeprefix("the build will stop: ") in refusal for warning in plan["warnings"])
     assert any("a.txt" in warning for warning in plan["warnings"])
     assert any("[URL]" in warning for warning in plan["warnings"])
 

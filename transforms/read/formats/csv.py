@@ -56,7 +56,7 @@ def _doubt_about_header(source: InputFile, table: Table) -> tuple[str, str] | No
         return None
     if table.header or (table.rows and csv_layout.is_header(table.rows[0])):
         cells = fields.listed(table.header or table.rows[0].cells)
-        return f"the first row ({cells}) may be a header or data", "pass --header yes or --header no"
+        return f"the first row ({cells}) may be a header or data", "pass --header no or --header yes"
     return None
 
 

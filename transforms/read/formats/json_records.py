@@ -186,7 +186,7 @@ def _collect(
     elif first_byte(value) == b"{":
         for name, member in itertools.islice(json_parsing.members(value).items(), _SAMPLED_FIELDS):
             _collect(member, (*path, name), values, id_lists, depth + 1)
-    elif json_parsing.integers(value):
+    elif _holds_ids(value):
         values.setdefault(path, []).append("0")
         id_lists[path] = None
     else:
@@ -195,3 +195,11 @@ def _collect(
             _collect(item, path, values, id_lists, depth + 1)
             if len(seen) > _SAMPLED_RECORDS:
                 break
+
+
+def _holds_ids(value: Raw) -> bool:
+    """A list that is past a limit is taken for ids, so that reading it names the limit."""
+    try:
+        return bool(json_parsing.integers(value))
+    except BrokenRecord:
+        return b'"' not in bytes(memoryview(value)[:100])

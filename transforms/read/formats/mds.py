@@ -251,6 +251,8 @@ def _read(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
                 texts += selection.texts(
                     {name: decode(sample[place]) for name, place, decode in decoders}, row
                 )
+            except DataError:
+                raise
             except (BrokenRecord, ValueError, LookupError, RecursionError) as broken:
                 source.reject(
                     row,
