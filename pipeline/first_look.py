@@ -67,7 +67,12 @@ def _sampled_doubts(workload: Workload, tokenizer: Tokenizer, config: Config) ->
         return [*token_doubts(own), *foreseen_doubts(own.counts, config)]
 
     votes = Counter(name for own in tallies for name in {doubt.allow for doubt in found_in(own)})
-    return [*doubts, *(d for d in found_in(sum_tallies(tallies)) if 4 * votes[d.allow] >= 3 * len(tallies))]
+    is_all = (
+        is_small
+        and sum(len(document) for texts in samples for document in texts.documents) < _TOKENIZED_BYTES
+    )
+    needed = 0 if is_all else 0.75 * len(tallies)
+    return [*doubts, *(doubt for doubt in found_in(sum_tallies(tallies)) if votes[doubt.allow] >= needed)]
 
 
 def _is_one_place(part: FileSlice) -> bool:

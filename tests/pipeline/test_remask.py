@@ -20,7 +20,10 @@ def remask(source, output, *more, **changes):
     [
         ("wordpiece", {"masked_lm_prob": 0.3, "dupe_factor": 1, "validation_masked_lm_prob": 0.15}),
         ("bpe", {"masking": "span", "mask_token_prob": 0.9}),
-        ("unigram", {"masking": "word", "max_predictions_per_seq": 4, "dupe_factor": 400, "allow": "mask-rate"}),
+        (
+            "unigram",
+            {"masking": "word", "max_predictions_per_seq": 4, "dupe_factor": 400, "allow": "mask-rate"},
+        ),
     ],
 )
 def test_remasking_equals_a_fresh_build(tmp_path, family, changes):

@@ -129,7 +129,7 @@ def test_validation_input_is_divided_too(corpus, config, tmp_path):
         assert manifest.counts["corpus"]["dropped.in_small_sources"] == 1
 
 
-def test_sources_too_small_for_pairs_are_left_out_and_named(config, tmp_path, run):
+def test_sources_too_small_for_pairs_are_left_out_and_named(config, tmp_path, run, capsys):
     records = [*RECORDS[:40], {"text": "ba ko. mi lo.", "lang": "it"}]
     held_out = iter([{"text": "ba. ko.", "lang": "en"}])
     config = dataclasses.replace(config, objective="nsp")
@@ -139,7 +139,7 @@ def test_sources_too_small_for_pairs_are_left_out_and_named(config, tmp_path, ru
     assert "it" not in manifests
     assert manifests["en"].counts["corpus"]["dropped.in_small_sources"] == 2
     assert {"pairs need: 'it'", "need two: en"} <= {
-        line[-n:] for line in manifests["en"].warnings for n in (12, 16)
+        line[-n:] for line in capsys.readouterr().err.splitlines() for n in (12, 16)
     }
     assert run("verify", tmp_path / "out/en", "--workers=1").status == 0
 

@@ -150,7 +150,12 @@ def test_any_mix_of_special_tokens_is_cut_as_by_a_loop(config, tmp_path, seed):
     stripped = ([token for token in row if token != PAD] for row in rows)
     groups = (itertools.groupby(row, lambda token: token in (CLS, SEP)) for row in stripped)
     expected = [list(run) for own in groups for is_frame, run in own if not is_frame]
-    manifest = build(rows[::-1], tmp_path / "out", dataclasses.replace(config, dedup=True, allow="unknown-tokens"), workers=1)
+    manifest = build(
+        rows[::-1],
+        tmp_path / "out",
+        dataclasses.replace(config, dedup=True, allow="unknown-tokens"),
+        workers=1,
+    )
     assert_holds(tmp_path / "out", expected)
     assert manifest.counts["in"]["documents"] == len(expected)
 

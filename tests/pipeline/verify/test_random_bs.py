@@ -69,4 +69,9 @@ SHORT, TEMPLATE = toy_documents(5, seed=1, sentences=(1, 2)), toy_documents(1, s
     ],
 )
 def test_bs_that_the_recipe_itself_repeats_pass(run, make, documents, options):
-    assert run("verify", make(documents, allow=["truncation", "skewed-labels"], **PAIRS | options), "--json").json["faults"] == []
+    assert (
+        run(
+            "verify", make(documents, allow=["truncation", "skewed-labels"], **PAIRS | options), "--json"
+        ).json["faults"]
+        == []
+    )

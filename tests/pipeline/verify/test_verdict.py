@@ -8,12 +8,10 @@ import pyarrow as pa
 import pytest
 
 from maskmill.pipeline.verify import document_checks, mask_checks, verdict
+from maskmill.schemas.doubts import ALLOWABLE
 from maskmill.schemas.masking import SCHEMES
-from maskmill.schemas.doubts import ALLOWABLE
 from support.decoded import manifest_of, rows_of, sequences_of
-from maskmill.schemas.doubts import ALLOWABLE
 from support.tampering import edited_index, edited_manifest, edited_rows, flip_bit
-from maskmill.schemas.doubts import ALLOWABLE
 from support.toy import toy_documents
 
 

@@ -307,7 +307,7 @@ def test_missing_tokens_are_added_after_the_vocabulary(tmp_path):
     assert next(sequences_of(dataset)).ids == [0, *ba, size + 3, *literal, size + 2]
     assert (
         f"added <M>, [PAD], [SEP], [URL] to the vocabulary, whose size is now {size + 4};"
-        in manifest["notes"][-1]
+        in manifest["notes"][-2]
     )
     assert manifest["vocab_size"] == size + 4
 
