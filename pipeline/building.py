@@ -7,21 +7,18 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
-from maskmill.pipeline import workspace
-from maskmill.pipeline.built import Built, built_from, say_notes
+from maskmill.pipeline.built import Built, say_notes
 from maskmill.pipeline.first_look import look_first
-from maskmill.pipeline.job import Job
+from maskmill.pipeline.job import chosen_runner, destination_for, run_plan
 from maskmill.pipeline.runners.os_errors import explained
+from maskmill.pipeline.runners.plan import Plan, Runner
 from maskmill.schemas import storage
 from maskmill.schemas.config import Config, keyword_errors
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import Manifest
 from maskmill.transforms.read.files.workload import (
-    CLUSTER_WORKERS,
-    Workload,
     input_list,
     plan_workload,
-    stored_bytes,
 )
 from maskmill.transforms.read.records.memory import is_in_memory, write_as_arrow
 from maskmill.transforms.read.streams.token_ids import for_reading
@@ -133,52 +130,45 @@ def run_build(
         def paths_of(given: Inputs) -> list[str]:
             if not is_in_memory(given):
                 return input_list(given)
-            return write_as_arrow(
-                given,
-                config,
-                stack.enter_context(tempfile.TemporaryDirectory(prefix="maskmill-", dir=scratch)),
-            )
+            own = stack.enter_context(tempfile.TemporaryDirectory(prefix=".maskmill-", dir=scratch))
+            with storage.blamed_on(own):
+                return write_as_arrow(given, config, own)
 
         training, held_out = paths_of(inputs), [] if validation is None else paths_of(validation)
         if validation is not None and not held_out:
             raise UsageError("--validation-input is an empty list; name files, or leave it out")
         locations = [*training, *held_out, folder, *filter(None, [config.exclude_overlap])]
-        with Job(folder, overwrite, workers, beam_options, locations, scratch) as job:
-            _add_graph(job, training, held_out, folder, config)
-        return built_from(job.destination, job.manifests or {})
+        runner = stack.enter_context(chosen_runner(beam_options, locations, workers, scratch))
+        return run_plan(_plan(training, held_out, folder, overwrite, config, runner), runner)
 
 
-def _add_graph(job: Job, inputs: list[str], validation: list[str], output: str, config: Config) -> None:
-    from maskmill.pipeline.graph import build_graph
+def _plan(
+    inputs: list[str], validation: list[str], output: str, overwrite: bool, config: Config, runner: Runner
+) -> Plan:
+    from maskmill.pipeline.graph import BuildPlan
 
-    workers = job.context.local_workers if job.is_local else CLUSTER_WORKERS
     workload = plan_workload(
         inputs,
         config,
         validation=validation,
         exclude=storage.absolute(output),
-        workers=workers,
-        has_relay=job.is_local,
+        workers=runner.readers,
+        has_relay=runner.has_relay,
     )
     tokenizer = load_tokenizer(config)
     look_first(workload, tokenizer, config)
     exclusions = load_exclusions(for_reading(config, tokenizer.vocabulary), workload.slices)
-    if job.open(config, tokenizer, (workload.tasks, exclusions.digest), text_bytes=workload.text_bytes):
-        options = [own_options(step, config) for step in ("ReadDocuments", "Tokenize")]
-        workload = dataclasses.replace(workload, recipe=recipe_of((options, exclusions.digest), tokenizer))
-        job.context.prepare(exclusions, _resumed(job, workload) if job.is_local else workload)
-        build_graph(job.pipeline, inputs, output, config)
-
-
-def _resumed(job: Job, workload: Workload) -> Workload:
-    """The tasks that are still to do. Those of an earlier run count if reading and tokenizing are the same."""
-    names = set(map(workload.name_of, workload.tasks))
-    finished, total = workspace.finished_tasks(job.destination, str(job.context.runs_folder), names)
-    if finished:
-        job.context.prepare(total)
-    tasks = [task for task in workload.tasks if workload.name_of(task) not in finished]
-    job.context.monitor.start("Tokenizing", sum(map(stored_bytes, tasks)), "B")
-    return dataclasses.replace(workload, tasks=tasks)
+    options = [own_options(step, config) for step in ("ReadDocuments", "Tokenize")]
+    return BuildPlan(
+        config=config,
+        tokenizer=tokenizer,
+        destination=destination_for(
+            output, overwrite, config, tokenizer, (workload.tasks, exclusions.digest)
+        ),
+        text_bytes=workload.text_bytes,
+        workload=dataclasses.replace(workload, recipe=recipe_of((options, exclusions.digest), tokenizer)),
+        exclusions=exclusions,
+    )
 
 
 def checked_temp_dir(temp_dir: Location | None) -> str | None:

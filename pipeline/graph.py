@@ -1,34 +1,74 @@
-"""The graphs of `build` and `remask`. They are the same on every runner."""
+"""The plans of `build` and `remask`, and their graphs. They are the same on every runner."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import apache_beam as beam
 
-from maskmill.schemas.config import Config
+from maskmill.pipeline import workspace
+from maskmill.pipeline.runners.plan import Plan
 from maskmill.schemas.manifest import Shard
-from maskmill.transforms.beam import Mask, Pack, PackedShard, ReadDocuments, Shuffle, Tokenize, Write
-from maskmill.transforms.pack.packed_shard import StoredDataset
+from maskmill.transforms.mask.transform import mask_shards
+from maskmill.transforms.pack.packed_shard import PackedShard, StoredDataset
+from maskmill.transforms.pack.transform import Pack
+from maskmill.transforms.read.files.workload import Workload, stored_bytes
+from maskmill.transforms.read.streams.token_ids import for_reading
+from maskmill.transforms.read.transform import read_documents
+from maskmill.transforms.runtime.site import Site
+from maskmill.transforms.shuffle.runs import Spill
+from maskmill.transforms.shuffle.transform import shuffle_blocks
+from maskmill.transforms.tokenize.filters import Exclusions
+from maskmill.transforms.tokenize.transform import tokenize_documents
+from maskmill.transforms.write.transform import write_shards
+
+_step = beam.ptransform_fn
 
 
-def build_graph(pipeline: beam.Pipeline, inputs: list[str], output: str, config: Config) -> None:
-    _ = (
-        pipeline
-        | ReadDocuments(inputs, config)
-        | Tokenize(config)
-        | Shuffle(config)
-        | Pack(config)
-        | Mask(config)
-        | Write(output, config)
-    )
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BuildPlan(Plan):
+    workload: Workload
+    exclusions: Exclusions
+    kept: Spill | None = None  # what an earlier run tokenized
+
+    def remaining(self, site: Site) -> "BuildPlan":
+        """An earlier run's tasks count if reading and tokenizing are the same."""
+        names = {self.workload.name_of(task): task for task in self.workload.tasks}
+        finished, kept = workspace.finished_tasks(self.destination, site.runs_folder, names.keys())
+        tasks = [task for name, task in names.items() if name not in finished]
+        site.monitor.start("Tokenizing", sum(map(stored_bytes, tasks)), "B", parts=len(names))
+        workload = dataclasses.replace(self.workload, tasks=tasks)
+        return dataclasses.replace(self, workload=workload, kept=kept if finished else None)
+
+    def add_graph(self, pipeline: beam.Pipeline, site: Site) -> None:
+        config, tokenizer, destination = self.config, self.tokenizer, self.destination
+        vocabulary = tokenizer.vocabulary
+        _ = (
+            pipeline
+            | "ReadDocuments" >> _step(read_documents)(self.workload, for_reading(config, vocabulary), site)
+            | "Tokenize" >> _step(tokenize_documents)(config, tokenizer, self.exclusions, site)
+            | "Shuffle"
+            >> _step(shuffle_blocks)(config, vocabulary, site, records=destination, kept=self.kept)
+            | Pack(config)
+            | "Mask" >> _step(mask_shards)(config, tokenizer)
+            | "Write" >> _step(write_shards)(destination, config, tokenizer, site)
+        )
 
 
-def remask_graph(
-    pipeline: beam.Pipeline, stored: StoredDataset, shards: Sequence[Shard], output: str, config: Config
-) -> None:
-    _ = (
-        pipeline
-        | "Shards" >> beam.Create(enumerate(shards))
-        | "Read" >> beam.MapTuple(stored.packed).with_output_types(PackedShard)
-        | Mask(config)
-        | Write(output, config)
-    )
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RemaskPlan(Plan):
+    stored: StoredDataset
+    shards: Sequence[Shard]
+
+    def remaining(self, site: Site) -> "RemaskPlan":
+        tokens = sum(shard.tokens for shard in self.shards)
+        site.monitor.start("Writing", tokens, " tokens", parts=len(self.shards))
+        return self
+
+    def add_graph(self, pipeline: beam.Pipeline, site: Site) -> None:
+        _ = (
+            pipeline
+            | "Shards" >> beam.Create(enumerate(self.shards))
+            | "Read" >> beam.MapTuple(self.stored.packed).with_output_types(PackedShard)
+            | "Mask" >> _step(mask_shards)(self.config, self.tokenizer)
+            | "Write" >> _step(write_shards)(self.destination, self.config, self.tokenizer, site)
+        )

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from maskmill.pipeline.building import check_call
-from maskmill.pipeline.built import Built, built_from
-from maskmill.pipeline.job import Job
+from maskmill.pipeline.built import Built
+from maskmill.pipeline.job import chosen_runner, destination_for, run_plan
 from maskmill.pipeline.runners.os_errors import explained
 from maskmill.pipeline.verify.dataset_reader import DatasetReader
 from maskmill.schemas.config import makes_pairs
@@ -60,17 +60,20 @@ def remask(
     refuse(
         [*(d for d in unused if "--validation" in d.problem), *foreseen_doubts(counts, config)], config.allow
     )
-    with explained(output), Job(output, overwrite, workers, beam_options, locations) as job:
-        from maskmill.pipeline.graph import remask_graph
+    with explained(output), chosen_runner(beam_options, locations, workers) as runner:
+        from maskmill.pipeline.graph import RemaskPlan
 
         tokenizer = _stored_tokenizer(dataset)
         check_words(tokenizer.vocabulary, config)
-        size = 2 * sum(shard.tokens for shard in manifest.shards)
-        if job.open(config, tokenizer, manifest.fingerprint, text_bytes=size, shuffles=False):
-            job.context.monitor.start("Writing", sum(shard.tokens for shard in manifest.shards), " tokens")
-            stored = StoredDataset(source, manifest.config, tokenizer.vocabulary, _input_tally(dataset))
-            remask_graph(job.pipeline, stored, manifest.shards, output, config)
-    return built_from(job.destination, job.manifests or {})
+        plan = RemaskPlan(
+            config=config,
+            tokenizer=tokenizer,
+            destination=destination_for(output, overwrite, config, tokenizer, manifest.fingerprint),
+            text_bytes=2 * sum(shard.tokens for shard in manifest.shards),
+            stored=StoredDataset(source, manifest.config, tokenizer.vocabulary, _input_tally(dataset)),
+            shards=manifest.shards,
+        )
+        return run_plan(plan, runner)
 
 
 def _stored_tokenizer(dataset: DatasetReader) -> Tokenizer:

@@ -2,22 +2,21 @@
 
 import contextlib
 import os
-import shutil
-import tempfile
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterator, Set
+from concurrent.futures import ThreadPoolExecutor
 
 from maskmill.pipeline.console.progress import say
 from maskmill.pipeline.lock import exclusive_use
 from maskmill.schemas import storage
 from maskmill.schemas.errors import MaskmillError, UsageError
 from maskmill.schemas.manifest import Manifest
-from maskmill.transforms.runtime.destination import Destination, name_for
-from maskmill.transforms.shuffle.runs import Spill, sum_spills
+from maskmill.transforms.runtime.destination import Destination
+from maskmill.transforms.shuffle.runs import REQUESTS_AT_ONCE, Spill, sum_spills
 from maskmill.transforms.write.commit import delete_unlisted, finish_interrupted_commit
 
 
 @contextlib.contextmanager
-def opened(destination: Destination, remarks: Iterable[str]) -> Iterator[dict[str, Manifest] | None]:
+def opened(destination: Destination) -> Iterator[dict[str, Manifest] | None]:
     """Holds the folder. Yields the datasets if an interrupted run of this job had already committed them."""
     is_new = not storage.is_remote(destination.folder) and not os.path.isdir(destination.folder)
     if is_new:
@@ -34,8 +33,6 @@ def opened(destination: Destination, remarks: Iterable[str]) -> Iterator[dict[st
         if not storage.is_remote(destination.folder):
             storage.delete_if_empty(destination.work())
         destination.check_is_free()
-        for remark in remarks:  # only now, so that a refusal stays one line
-            say(remark)
         _begin(destination)
         try:
             yield None
@@ -49,62 +46,32 @@ def has_committed(destination: Destination) -> bool:
     return destination.load("job") is None
 
 
-@contextlib.contextmanager
-def local_folders(destination: Destination, temp_dir: str | None) -> Iterator[tuple[str, str]]:
-    """Yields a temporary folder, and the one for the shuffle's runs, which outlives a failed build."""
-    with contextlib.ExitStack() as stack:
-        own = stack.enter_context(_private_folder(tempfile.gettempdir(), destination))
-        temporary, runs = os.path.join(own, "temporary"), destination.work("runs")
-        if temp_dir or storage.is_remote(destination.folder):
-            storage.delete_folder(runs)  # of an earlier run without --temp-dir
-            runs = os.path.join(
-                stack.enter_context(_private_folder(temp_dir, destination)) if temp_dir else own, "runs"
-            )
-        shutil.rmtree(temporary, ignore_errors=True)
-        stack.callback(shutil.rmtree, temporary, ignore_errors=True)
-        for folder in (temporary, runs):
-            os.makedirs(folder, exist_ok=True)
-        yield temporary, runs
-        shutil.rmtree(runs, ignore_errors=True)
-
-
-@contextlib.contextmanager
-def _private_folder(parent: str, destination: Destination) -> Iterator[str]:
-    """Named after the output, so that a rerun finds what a killed build left."""
-    own = os.path.join(parent, f"maskmill-{name_for(os.getuid(), destination.folder)}")
-    os.makedirs(own, mode=0o700, exist_ok=True)
-    if os.lstat(own).st_uid != os.getuid():
-        raise MaskmillError(
-            f"{own} belongs to another user; set TMPDIR and --temp-dir to folders of your own"
-        )
-    try:
-        yield own
-    finally:
-        with contextlib.suppress(OSError):
-            storage.delete_if_empty(own)
-
-
 def finished_tasks(destination: Destination, folder: str, names: Set[str]) -> tuple[set[str], Spill]:
-    """The names and the sum of an earlier run's tasks that are still of use. All other runs are deleted."""
-    kept, total = set(), Spill()
+    """The names and the sum of an earlier run's tasks that are still of use. The others and their runs are deleted."""
+    sizes = {entry.location: entry.size for entry in storage.list_files(folder)}
+    kept, total, unused = set(), Spill(), []
     for name, spill in _recorded_tasks(destination):
-        if name in names and spill.is_intact_in(folder):
+        if name in names and spill and spill.is_intact(sizes):
             kept.add(name)
             total = sum_spills([total, spill])
-    for name in os.listdir(folder):
-        if (path := os.path.join(folder, name)) not in total.runs:
-            (shutil.rmtree if os.path.isdir(path) else os.remove)(path)
+        else:
+            unused.append(destination.work("tasks", name))
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        list(pool.map(storage.delete, [*unused, *sizes.keys() - {run.location for run in total.runs}]))
     return kept, total
 
 
-def _recorded_tasks(destination: Destination) -> Iterator[tuple[str, Spill]]:
-    for name in (os.path.basename(entry.location) for entry in storage.list_files(destination.work("tasks"))):
-        if spill := destination.load(f"tasks/{name}", Spill):
-            yield name, spill
+def _recorded_tasks(destination: Destination) -> Iterator[tuple[str, Spill | None]]:
+    names = [os.path.basename(entry.location) for entry in storage.list_files(destination.work("tasks"))]
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        for first in range(0, len(names), REQUESTS_AT_ONCE):
+            some = names[first : first + REQUESTS_AT_ONCE]
+            yield from pool.map(lambda name: (name, destination.load(f"tasks/{name}", Spill)), some)
 
 
 def _begin(destination: Destination) -> None:
-    storage.delete_folder(destination.work("scratch"))
+    for name in ("scratch", "reports"):
+        storage.delete_folder(destination.work(name))
     earlier = destination.load("job")
     if earlier == destination.job:
         say(f"Resuming the unfinished build in {destination.folder}.")
@@ -117,7 +84,9 @@ def _begin(destination: Destination) -> None:
 
 
 def _leave_no_trace_without_work(destination: Destination, is_new: bool) -> None:
-    if not destination.claimed() and not any(spill.runs for _, spill in _recorded_tasks(destination)):
+    if not destination.claimed() and not any(
+        spill and spill.runs for _, spill in _recorded_tasks(destination)
+    ):
         storage.delete_folder(destination.work())
         if is_new:
             os.rmdir(destination.folder)

@@ -64,9 +64,13 @@ def output_of(*command: str | Path) -> str:
     return done.stdout.strip()
 
 
+def fetch() -> tuple[str, Path]:
+    """The job server's jar, and Flink."""
+    return output_of(sys.executable, HERE.parent / "job_server/build.py", "flink"), fetch_flink()
+
+
 def start(folder: Path, lock: IO[str], parallelism: int) -> None:
-    jar = output_of(sys.executable, HERE.parent / "job_server/build.py", "flink")
-    home = fetch_flink()
+    jar, home = fetch()
     for name in ("conf", "lib", "logs", "tmp"):
         shutil.rmtree(folder / name, ignore_errors=True)
         (folder / name).mkdir()
@@ -89,14 +93,12 @@ def start(folder: Path, lock: IO[str], parallelism: int) -> None:
     commands = {"jobmanager": command("jobmanager.sh")}
     for name in (f"taskmanager-{number}" for number in range(TASK_MANAGERS)):
         own = [f"resource-id={name}", f"numberOfTaskSlots={parallelism}"]
-        own += [f"memory.process.size={1 + parallelism}g", f"memory.task.off-heap.size={256 * parallelism}m"]
         commands[name] = command("taskmanager.sh", *(f"taskmanager.{setting}" for setting in own))
 
     rest_url = f"http://{HOST}:{rest_port}"
     options = [
         "--runner=FlinkRunner",
         f"--flink_master={HOST}:{rest_port}",
-        f"--flink_job_server_jar={jar}",
         "--environment_type=PROCESS",
     ]
     processes: dict[str, subprocess.Popen[bytes]] = {}
@@ -179,12 +181,15 @@ def is_running(lock: IO[str]) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("action", choices=["start", "options", "stop"], help="options: print them again")
-    parser.add_argument("--folder", type=Path, default=CACHE / "cluster", help="for logs and shuffle files")
+    actions = "options: print them again; fetch: only print Flink's folder"
+    parser.add_argument("action", choices=["start", "options", "stop", "fetch"], help=actions)
+    parser.add_argument("--folder", type=Path, default=CACHE / "cluster", help="for logs and temporary files")
     parser.add_argument(
         "--parallelism", type=int, default=2, help="the slots of each TaskManager (default: 2)"
     )
     arguments = parser.parse_args()
+    if arguments.action == "fetch":
+        return print(fetch()[1])
     if arguments.parallelism < 1:
         parser.error("--parallelism must be 1 or more")
     folder = arguments.folder.absolute()

@@ -92,6 +92,7 @@ _RUNNER_OF_OPTION = {
 }
 _REFUSED = {
     "streaming": "a build is a batch job",
+    "use_data_stream_for_batch": "Flink would then run the build as a streaming job",
     "spark_master": "Beam's Python SDK calls it --spark_master_url",
     "no_wait_until_finish": "a build waits for its job, to keep other builds out of the output folder",
 }
@@ -218,6 +219,13 @@ def check_beam_options(options: BeamOptions) -> None:
         raise UsageError("--template_location needs --runner DataflowRunner")
     if "output_executable_path" in given and kind not in ("flink", "spark", "portable"):
         raise UsageError("--output_executable_path needs --runner FlinkRunner or SparkRunner")
+
+
+def cluster_options(given: Given) -> list[str]:
+    """Those of Beam's options that a local build has no use for. The calling program may have others of its own."""
+    names = [name for name in given if name != "runner" and not name.startswith("direct_")]
+    beams = {action.dest for action in _parser(with_callers_options=False)._actions} if names else set()
+    return sorted(beams.intersection(names))
 
 
 def is_local(options: BeamOptions) -> bool:

@@ -17,6 +17,7 @@ from maskmill.pipeline.runners.beam_options import (
     pipeline_options,
     runner_kind,
 )
+from maskmill.pipeline.runners.job_server_jar import FLINK_VERSION, check_tools
 from maskmill.schemas.errors import UsageError
 
 
@@ -62,7 +63,7 @@ def _workers_are_here(kind: str, given: Given) -> bool:
     environment = worker_environment(kind, given)
     if environment in ("EXTERNAL", "PROCESS"):  # they run beside the runner's own workers
         addresses = (given.get(name) for name in ("job_endpoint", "flink_master", "spark_master_url"))
-        return all(_is_this_machine(address) for address in addresses if address)
+        return all(is_this_machine(address) for address in addresses if address)
     return environment == "LOOPBACK"
 
 
@@ -79,7 +80,7 @@ def is_embedded(address: str) -> bool:
     return address in ("[auto]", "[local]", "embed", "local") or address.startswith("local[")
 
 
-def _is_this_machine(address: str) -> bool:
+def is_this_machine(address: str) -> bool:
     if is_embedded(address):
         return True
     try:
@@ -127,6 +128,8 @@ def _check_dataflow(runner: PipelineRunner, beam_options: BeamOptions) -> None:
 
 
 def _check_job_server(kind: str, given: Given) -> None:
+    if kind == "flink" and "flink_version" in given:
+        check_flink_version(given["flink_version"], given)
     if "job_endpoint" in given:
         return
     if kind == "portable":
@@ -137,6 +140,30 @@ def _check_job_server(kind: str, given: Given) -> None:
             f"Beam's job server needs {java}, which is not on the PATH; install Java 17, or give a running "
             "server's --job_endpoint"
         )
+    if makes_job_server(kind, given):
+        if "output_executable_path" in given:
+            raise UsageError(
+                "--output_executable_path copies Beam's published job server, which listens on all interfaces "
+                f"without authentication; if that is safe here, give its path or URL as --{kind}_job_server_jar"
+            )
+        check_tools(kind)
+
+
+def check_flink_version(version: str, given: Given) -> None:
+    if not version.startswith("1."):
+        raise UsageError(
+            f"Beam runs a build on Flink {version} as a streaming job, which maskmill doesn't support; "
+            f"use a cluster of Flink {FLINK_VERSION}"
+        )
+    if version != FLINK_VERSION and makes_job_server("flink", given):
+        raise UsageError(
+            f"maskmill's job server is for Flink {FLINK_VERSION}, not {version}; upgrade Flink, or give Beam's "
+            "published jar as --flink_job_server_jar, which listens on all interfaces without authentication"
+        )
+
+
+def makes_job_server(kind: str, given: Given) -> bool:
+    return starts_job_server(kind, given) and f"{kind}_job_server_jar" not in given
 
 
 def starts_job_server(kind: str, given: Given) -> bool:

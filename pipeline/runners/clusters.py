@@ -6,7 +6,6 @@ import sysconfig
 import tempfile
 import time
 import uuid
-import weakref
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,64 +18,88 @@ from maskmill.pipeline.console.progress import say
 from maskmill.pipeline.runners.beam_options import (
     BeamOptions,
     Given,
-    check_beam_options,
     given_options,
     new_pipeline,
     runner_kind,
 )
-from maskmill.pipeline.runners.cluster_checks import (
-    checked_runner,
-    starts_job_server,
-    worker_environment,
-)
+from maskmill.pipeline.runners.cluster_checks import checked_runner, starts_job_server, worker_environment
 from maskmill.pipeline.runners.flink import FlinkCluster
 from maskmill.pipeline.runners.job_failures import collected_errors, job_error
 from maskmill.pipeline.runners.job_server import job_server_for
+from maskmill.pipeline.runners.plan import Plan, Runner
 from maskmill.pipeline.runners.shipping import write_wheel
 from maskmill.pipeline.runners.spark import SparkCluster
-from maskmill.pipeline.runners.watching import Cluster, watched
-from maskmill.transforms.shuffle.slots import Slots
+from maskmill.pipeline.runners.watching import Cluster, Stalled, watch
+from maskmill.transforms.read.files.workload import CLUSTER_WORKERS
+from maskmill.transforms.runtime.destination import Destination
+from maskmill.transforms.runtime.reports import ClusterMonitor, reported_error
+from maskmill.transforms.runtime.site import UNKNOWN_WORKERS, Site
+from maskmill.transforms.runtime.versions import VersionGuard
 
 # Beam's limit on calls to a job server also bounds the wait for the job, and is five minutes by default.
 _JOB_SERVER_TIMEOUT_SECONDS = 30 * 24 * 3600
 _DATAFLOW_JOBS = "https://console.cloud.google.com/dataflow/jobs/"
+# With these, Beam checks or saves the job and doesn't run it.
+_NOT_RUN = ("dry_run", "template_location", "output_executable_path")
 
 # Keeps a Python worker, with its tokenizer and compiled code, from one stage to the next.
 _KEEP_WORKERS = "--environment_cache_millis=30000"
 _RUNNER_DEFAULTS = {
     # Each stage's output goes to disk, so a failure repeats only the work that was lost, not the whole job.
     "flink": [_KEEP_WORKERS, "--execution_mode_for_batch=BATCH_FORCED"],
-    # The token blocks are used twice, and Spark would tokenize again what doesn't fit its memory.
     # With 0, an executor has a Python process for each core but one, instead of one for all.
-    "spark": [_KEEP_WORKERS, "--storage_level=MEMORY_AND_DISK", "--sdk_worker_parallelism=0"],
+    "spark": [_KEEP_WORKERS, "--sdk_worker_parallelism=0"],
 }
-_CLUSTERS = weakref.WeakKeyDictionary[beam.Pipeline, Cluster]()
 
 
 @contextlib.contextmanager
-def cluster_pipeline(beam_options: BeamOptions, *, locations: Sequence[str]) -> Iterator[beam.Pipeline]:
-    """Yields a pipeline for the runner that the options name; on exit, runs it and waits for its end.
-
-    `locations` are the inputs and the output, as given. A wrong call raises UsageError on entry, before
-    anything is contacted. A failed job raises a one-line MaskmillError. Ctrl-C cancels the job.
-    """
-    check_beam_options(beam_options)
+def cluster_runner(beam_options: BeamOptions, locations: Sequence[str]) -> Iterator[Runner]:
+    """A wrong call raises UsageError here, before anything is contacted."""
     given = given_options(beam_options)
     kind = runner_kind(given.get("runner"))
     runner = checked_runner(beam_options, locations)
-
     with tempfile.TemporaryDirectory(prefix="maskmill-") as folder:
         pipeline = new_pipeline(runner, beam_options, _defaults(kind, given, Path(folder)))
-        job_name = pipeline.options.view_as(GoogleCloudOptions).job_name
-        _CLUSTERS[pipeline] = _cluster_class(kind, given)(given, pipeline.options, job_name)
         try:
-            yield pipeline
-            if given.get("dry_run") and kind != "dataflow":  # only Dataflow has a dry run of its own
-                pipeline.to_runner_api()
-            elif pipeline.applied_labels:
-                _run(pipeline, kind, given)
+            yield _OnCluster(pipeline, kind, given)
         finally:
             shutil.rmtree(pipeline.local_tempdir, ignore_errors=True)
+
+
+class _OnCluster(Runner):
+    readers, has_relay = CLUSTER_WORKERS, False
+
+    def __init__(self, pipeline: beam.Pipeline, kind: str, given: Given) -> None:
+        self._pipeline, self._kind, self._given = pipeline, kind, given
+        self.will_run = not any(map(given.get, _NOT_RUN))
+
+    def run(self, plan: Plan) -> None:
+        pipeline, kind, given = self._pipeline, self._kind, self._given
+        cluster = _cluster_class(kind, given)(given, pipeline.options)
+        site = Site(
+            workers=(self.will_run and cluster.prepare()) or UNKNOWN_WORKERS,
+            deals_once=False,
+            monitor=ClusterMonitor(guard=VersionGuard(), destination=plan.destination),
+            runs_folder=plan.destination.work("runs"),
+            fills_cores=True,
+        )
+        (plan.remaining(site) if self.will_run else plan).add_graph(pipeline, site)
+        if given.get("dry_run") and kind != "dataflow":  # only Dataflow has a dry run of its own
+            pipeline.to_runner_api()
+            return
+        with collected_errors() as logged, job_server_for(pipeline, kind, given):
+            try:
+                _submit_and_wait(pipeline, cluster, plan.destination)
+            except Stalled:
+                _cancel(cluster)
+                raise
+            except Exception as failure:
+                has_ended = _has_ended(cluster.result)
+                own = reported_error(plan.destination) if has_ended and cluster.result else None
+                raise own or job_error(failure, logged, has_ended=has_ended) from failure
+            except BaseException:
+                _cancel(cluster)
+                raise
 
 
 def _cluster_class(kind: str, given: Given) -> type[Cluster]:
@@ -85,11 +108,6 @@ def _cluster_class(kind: str, given: Given) -> type[Cluster]:
     if kind == "flink":
         return FlinkCluster
     return SparkCluster if kind == "spark" and starts_job_server(kind, given) else Cluster
-
-
-def prepare_cluster(pipeline: beam.Pipeline, text_bytes: float) -> Slots | None:
-    """Contacts the cluster. Call it before adding the graph, which depends on the cluster's slots."""
-    return _CLUSTERS[pipeline].prepare(text_bytes)
 
 
 def _defaults(kind: str, given: Given, folder: Path) -> list[str]:
@@ -126,25 +144,15 @@ def _has_own_workers(kind: str, given: Given) -> bool:
     return named or bool(images & given.keys()) or worker_environment(kind, given) != "DOCKER"
 
 
-def _run(pipeline: beam.Pipeline, kind: str, given: Given) -> None:
-    cluster = _CLUSTERS[pipeline]
-    with collected_errors() as logged, job_server_for(pipeline, kind, given), watched(cluster):
-        try:
-            result = cluster.result = pipeline.run()
-            if getattr(result, "has_job", False):
-                cloud = pipeline.options.view_as(GoogleCloudOptions)
-                place = f"{cloud.region}/{result.job_id()}?project={cloud.project}"
-                say(
-                    f"Submitted Dataflow job {result.job_id()}; Ctrl-C cancels it. See {_DATAFLOW_JOBS}{place}"
-                )
-            state = result.wait_until_finish()
-            if state not in (None, "DONE"):  # a dry run has no state
-                raise RuntimeError(f"it ended in state {state}")
-        except Exception as failure:
-            raise job_error(failure, logged, has_ended=_has_ended(cluster.result)) from failure
-        except BaseException:
-            _cancel(cluster)
-            raise
+def _submit_and_wait(pipeline: beam.Pipeline, cluster: Cluster, destination: Destination) -> None:
+    result = cluster.result = pipeline.run()
+    if getattr(result, "has_job", False):
+        cloud = pipeline.options.view_as(GoogleCloudOptions)
+        place = f"{cloud.region}/{result.job_id()}?project={cloud.project}"
+        say(f"Submitted Dataflow job {result.job_id()}; Ctrl-C cancels it. See {_DATAFLOW_JOBS}{place}")
+    state = watch(cluster, destination, result.wait_until_finish)
+    if state not in (None, "DONE"):  # a dry run has no state
+        raise RuntimeError(f"it ended in state {state}")
 
 
 def _has_ended(result: PipelineResult | None) -> bool:

@@ -27,7 +27,6 @@ _NO_CONNECTION = re.compile(r"Process died with exit code")
 _WORKER_GONE = re.compile(
     r"CANCELLED: (call already|client) cancelled|Multiplexer hanging up|SDK harness .*disconn"
 )
-_TOO_LARGE = re.compile(r"Record too large|exceeds the maximum size of a sort buffer")
 _LONGEST_CAUSE = 400
 
 _FALSE_ALARM = re.compile(
@@ -130,11 +129,6 @@ def _cause(failure: Exception) -> str:
         return "Flink has too few slots for it; lower --parallelism, or add TaskManagers"
     if missing := _NO_MODULE.search(text):
         return f"{missing[0]} on a worker; install maskmill and its dependencies where the workers run"
-    if _TOO_LARGE.search(text):
-        return (
-            "a record does not fit Flink's sort buffers; set taskmanager.runtime.large-record-handler: true "
-            "on the cluster, or raise taskmanager.memory.managed.size"
-        )
     if _WORKER_GONE.search(text) and "Traceback" not in text:
         return "a Python worker died; see its log, and whether its machine ran out of memory"
     causes = _GRPC_DETAILS.findall(text) or _ANY_ERROR.findall(text) or [text or type(failure).__name__]

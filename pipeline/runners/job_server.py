@@ -10,14 +10,15 @@ from pathlib import Path
 
 import apache_beam as beam
 import grpc  # type: ignore[import-untyped]
-from apache_beam.options.pipeline_options import JobServerOptions
+from apache_beam.options.pipeline_options import FlinkRunnerOptions, JobServerOptions, SparkRunnerOptions
 from apache_beam.runners.portability.flink_runner import FlinkJarJobServer
 from apache_beam.runners.portability.spark_runner import SparkJarJobServer
 from apache_beam.utils.subprocess_server import JavaJarServer
 
 from maskmill.pipeline.console.progress import say
 from maskmill.pipeline.runners.beam_options import Given
-from maskmill.pipeline.runners.cluster_checks import is_embedded, starts_job_server
+from maskmill.pipeline.runners.cluster_checks import is_embedded, makes_job_server, starts_job_server
+from maskmill.pipeline.runners.job_server_jar import job_server_jar
 from maskmill.schemas.errors import MaskmillError
 
 _CONNECT_TIMEOUT_SECONDS = 10
@@ -32,6 +33,9 @@ def job_server_for(pipeline: beam.Pipeline, kind: str, given: Given) -> Iterator
     if not starts_job_server(kind, given):
         yield
         return
+    if makes_job_server(kind, given):  # or Beam would download its published one
+        options = pipeline.options.view_as(FlinkRunnerOptions if kind == "flink" else SparkRunnerOptions)
+        setattr(options, f"{kind}_job_server_jar", str(job_server_jar(kind)))
     described = (FlinkJarJobServer if kind == "flink" else SparkJarJobServer)(pipeline.options)
     _fetch_jar(described, kind, pipeline.options.view_as(JobServerOptions).jar_cache_dir)
     server = pipeline.runner.default_job_server(pipeline.options)
@@ -80,6 +84,6 @@ def _fetch_jar(server: FlinkJarJobServer | SparkJarJobServer, kind: str, cache: 
             grew_at = time.monotonic()
     if error := fetched.exception() if fetched.done() else TimeoutError("no answer"):
         raise MaskmillError(
-            f"Beam's job server can't be downloaded from {url} ({error.__context__ or error}); copy that file here, "
-            f"or make one with deploy/job_server/build.py, and give its path as --{kind}_job_server_jar"
+            f"Beam's job server can't be downloaded from {url} ({error.__context__ or error}); copy that file here "
+            f"and give its path, or leave out --{kind}_job_server_jar"
         )

@@ -19,12 +19,17 @@ from apache_beam.options.pipeline_options import DirectOptions
 
 from maskmill.pipeline.console.progress import progress_bar, say
 from maskmill.pipeline.runners.beam_internals import LocalRunner
-from maskmill.pipeline.runners.beam_options import BeamOptions, new_pipeline
+from maskmill.pipeline.runners.beam_options import BeamOptions, cluster_options, given_options, new_pipeline
 from maskmill.pipeline.runners.job_failures import collected_errors, job_error
 from maskmill.pipeline.runners.launcher import Launcher
-from maskmill.pipeline.runners.workers import Workers
+from maskmill.pipeline.runners.local_folders import local_folders
+from maskmill.pipeline.runners.plan import Plan, Runner
+from maskmill.pipeline.runners.resources import usable_cores
+from maskmill.pipeline.runners.workers import choose_workers
+from maskmill.schemas.errors import UsageError
 from maskmill.transforms.numeric.compiled import on_first_compile
-from maskmill.transforms.runtime.context import context_of
+from maskmill.transforms.runtime.monitor import Monitor
+from maskmill.transforms.runtime.site import Site
 
 _POLL_SECONDS = 0.05
 _STOP_SECONDS = 3  # how long a failed build waits for its threads to stop
@@ -32,25 +37,52 @@ _COMPILING = "Compiling maskmill's inner loops. This takes a few seconds, once a
 
 
 @contextlib.contextmanager
-def local_pipeline(beam_options: BeamOptions) -> Iterator[beam.Pipeline]:
-    """Yields a pipeline; on exit, runs it unless it is empty. By then its context needs a `Monitor` and `Workers`."""
+def local_runner(beam_options: BeamOptions, workers: int | None, temp_dir: str | None) -> Iterator[Runner]:
+    given = given_options(beam_options)
+    if unused := cluster_options(given):
+        raise UsageError(
+            f"--{unused[0]} has no effect on a local build; leave it out, or name a cluster with --runner"
+        )
     pipeline = new_pipeline(LocalRunner(), beam_options, ["--no_save_main_session"])
     try:
-        yield pipeline
-        context = context_of(pipeline)
-        if pipeline.applied_labels and (workers := context.prepared(Workers)):
-            direct = pipeline.options.view_as(DirectOptions)
-            # Beam's other two modes open TCP ports.
-            direct.direct_num_workers, direct.direct_running_mode = workers.count, "in_memory"
-            with contextlib.ExitStack() as stack:
-                events, launcher = stack.enter_context(open(str(context.monitor.events_file), "r+b")), None
-                if workers.are_processes:
-                    launcher = stack.enter_context(contextlib.closing(Launcher(events.name)))
-                    pipeline.runner.use_processes(launcher)
-                stack.enter_context(on_first_compile(context.monitor.compiling))
-                _run(pipeline, events, launcher)
+        count = workers or max(0, given.get("direct_num_workers", 0))
+        yield _Local(pipeline, count, given.get("direct_running_mode"), temp_dir)
     finally:
         shutil.rmtree(pipeline.local_tempdir, ignore_errors=True)
+
+
+class _Local(Runner):
+    will_run = has_relay = True
+
+    def __init__(self, pipeline: beam.Pipeline, count: int, mode: str | None, temp_dir: str | None) -> None:
+        self._pipeline, self._count, self._mode, self._temp_dir = pipeline, count, mode, temp_dir
+        self.readers = count or usable_cores()
+
+    def run(self, plan: Plan) -> None:
+        workers = choose_workers(
+            plan.text_bytes, plan.config, plan.tokenizer, count=self._count, mode=self._mode
+        )
+        say(f"Using {workers}, {workers.reason}.")
+        direct = self._pipeline.options.view_as(DirectOptions)
+        # Beam's other two modes open TCP ports.
+        direct.direct_num_workers, direct.direct_running_mode = workers.count, "in_memory"
+        with contextlib.ExitStack() as stack:
+            temporary, runs = stack.enter_context(local_folders(plan.destination, self._temp_dir))
+            site = Site(
+                workers=workers.count,
+                deals_once=True,
+                monitor=Monitor.in_folder(temporary),
+                runs_folder=runs,
+                scratch_folder=runs,
+                shared_folder=temporary,
+            )
+            plan.remaining(site).add_graph(self._pipeline, site)
+            events, launcher = stack.enter_context(open(str(site.monitor.events_file), "r+b")), None
+            if workers.are_processes:
+                launcher = stack.enter_context(contextlib.closing(Launcher(events.name)))
+                self._pipeline.runner.use_processes(launcher)
+            stack.enter_context(on_first_compile(site.monitor.compiling))
+            _run(self._pipeline, events, launcher)
 
 
 def _run(pipeline: beam.Pipeline, events: BinaryIO, launcher: Launcher | None) -> None:

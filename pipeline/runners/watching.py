@@ -1,52 +1,59 @@
-"""Shows what a job on a cluster is doing, from what its runner tells."""
+"""Shows what a job on a cluster is doing, and gives up on one that does nothing."""
 
-import contextlib
+import concurrent.futures
 import json
 import threading
 import time
 import urllib.request
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
-from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions
 from apache_beam.runners.runner import PipelineResult
 
 from maskmill.pipeline.console.progress import say
+from maskmill.pipeline.console.summary import counted
 from maskmill.pipeline.runners.beam_options import Given
+from maskmill.pipeline.runners.os_errors import RESUME
 from maskmill.schemas.errors import MaskmillError
-from maskmill.transforms.shuffle.slots import Slots
+from maskmill.transforms.runtime.destination import Destination
+from maskmill.transforms.runtime.reports import Progress, read_progress
 
+#: The pause between two looks at the job grows from the first to the second, as each lists the work folder.
+_POLL_SECONDS = (1.0, 30.0)
 #: A new share is shown after the first time, and an unchanged one after the second.
 _LINE_SECONDS, _QUIET_SECONDS = 10, 60
-#: A job that lacks something is warned of, and then cancelled. An image or a new machine can take minutes.
-_WARNING_SECONDS, _PATIENCE_SECONDS = 30, 900
+#: What a job lacks is noted, and then it is cancelled. An image or a new machine can take minutes.
+_NOTE_SECONDS, _PATIENCE_SECONDS = 60, 900
+#: Beam's tasks can wait for ever, as when a JVM has run out of memory. No healthy step is silent for so long.
+_STALL_SECONDS = 1800
 NO_WORKER = (
-    "no Python worker has connected; check --environment_type and its command or pool, "
+    "no Python worker has started; check --environment_type and its command or pool, "
     "and that maskmill-worker --version runs on the workers' machines"
 )
 
 
-class Status(NamedTuple):
-    stage: str
-    share: float | None = None  # of the stage
-    lack: str | None = None  # what the job waits for, with the remedy
+class Stalled(MaskmillError):
+    """The job runs, and will never end."""
 
 
 class Cluster:
     """A runner that tells only the job's state. Those that tell more have subclasses."""
 
-    poll_seconds: float = 10
+    slots: int | None = None
 
-    def __init__(self, given: Given, options: PipelineOptions, job_name: str) -> None:
-        self._given, self._options, self.job_name = given, options, job_name
+    def __init__(self, given: Given, options: PipelineOptions) -> None:
+        self._given, self._options = given, options
+        self.job_name: str = options.view_as(GoogleCloudOptions).job_name
         self.result: PipelineResult | None = None  # once the job is submitted
 
-    def prepare(self, text_bytes: float) -> Slots | None:
-        """Checks the cluster, and fits the options to it. Returns its slots, if keys hash to them."""
+    def prepare(self) -> int | None:
+        """Checks the cluster, and fits the options to it. Returns the number of tasks in a stage, if it is known."""
         return None
 
-    def status(self) -> Status:
-        return Status("Submitting" if self.result is None else str(self.result.state).capitalize())
+    def lack(self, *, has_workers: bool) -> str | None:
+        """What the job waits for, with the remedy."""
+        return None
 
     def cancel(self) -> bool:
         """Whether the job is now surely cancelled or over."""
@@ -55,44 +62,79 @@ class Cluster:
         return "job_endpoint" not in self._given  # the cluster behind that server may go on
 
 
-@contextlib.contextmanager
-def watched(cluster: Cluster) -> Iterator[None]:
-    """Prints lines such as "[1:05] Tokenizing: 40%" while the block waits for the job."""
-    has_ended, started, given_up = threading.Event(), time.monotonic(), list[str]()
+def watch(cluster: Cluster, destination: Destination, wait: Callable[[], Any]) -> Any:
+    """Returns what `wait` does, and meanwhile prints lines such as "[1:05] Tokenizing: 40%". May raise `Stalled`."""
+    ended = concurrent.futures.Future[Any]()
 
-    def watch() -> None:
-        shown, shown_at, lack, lack_since, is_warned = Status(""), started, None, started, False
-        while not has_ended.wait(cluster.poll_seconds):
-            try:
-                status = cluster.status()
-            except Exception:  # the job doesn't depend on its watcher
-                status = Status("No answer about the job")
-            now = time.monotonic()
-            pause = _QUIET_SECONDS if status.share == shown.share else _LINE_SECONDS
-            if (status.stage != shown.stage or now - shown_at >= pause) and not has_ended.is_set():
-                share = "" if status.share is None else f": {min(status.share, 0.99):.0%}"
-                say("[{}:{:02}] ".format(*divmod(int(now - started), 60)) + status.stage + share)
-                shown, shown_at = status, now
-            if status.lack != lack:
-                lack, lack_since, is_warned = status.lack, now, False
-            if lack and now - lack_since >= _WARNING_SECONDS and not is_warned:
-                say(f"maskmill: warning: {lack}")
-                is_warned = True
-            if lack and now - lack_since >= _PATIENCE_SECONDS:
-                given_up.append(f"the job was cancelled after {_PATIENCE_SECONDS // 60} minutes, as {lack}")
-                with contextlib.suppress(Exception):
-                    cluster.cancel()
-                return
+    def wait_for_end() -> None:  # in a thread, as it may never return
+        try:
+            ended.set_result(wait())
+        except BaseException as failure:
+            ended.set_exception(failure)
 
-    threading.Thread(target=watch, name="maskmill-watch", daemon=True).start()
-    try:
-        yield
-    except Exception:
-        if given_up:
-            raise MaskmillError(given_up[0]) from None
-        raise
-    finally:
-        has_ended.set()
+    threading.Thread(target=wait_for_end, name="maskmill-wait", daemon=True).start()
+    watcher, (shortest, longest) = _Watcher(cluster, destination), _POLL_SECONDS
+    while concurrent.futures.wait([ended], min(longest, max(shortest, watcher.seconds / 50))).not_done:
+        watcher.look()
+    return ended.result()
+
+
+class _Watcher:
+    def __init__(self, cluster: Cluster, destination: Destination) -> None:
+        self._cluster, self._destination, self._started = cluster, destination, time.monotonic()
+        self._progress = Progress("", 0, 0, [])
+        self._stage = self._share = ""  # as last shown
+        self._lack: str | None = None
+        self._changed_at = self._shown_at = self._lack_since = 0.0
+        self._noted: set[str] = set()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def look(self) -> None:
+        progress, lack = self._progress, self._lack
+        try:
+            progress = read_progress(self._destination)
+            lack = self._cluster.lack(has_workers=bool(progress.workers or self._progress.workers))
+        except Exception:  # the job doesn't depend on its watcher
+            pass
+        # The commit deletes the reports.
+        if progress != self._progress and (progress.workers or not self._progress.workers):
+            self._progress, self._changed_at = progress, self.seconds
+        if lack != self._lack:
+            self._lack, self._lack_since = lack, self.seconds
+        self._show()
+        self._check()
+
+    def _show(self) -> None:
+        (stage, finished, parts, workers), now = self._progress, self.seconds
+        share = f": {min(finished / max(1, parts), 0.99):.0%}"
+        stage, share = (stage, share) if workers else ("Starting workers", "")
+        pause = _QUIET_SECONDS if share == self._share else _LINE_SECONDS
+        if stage != self._stage or now - self._shown_at >= pause:
+            say("[{}:{:02}] ".format(*divmod(int(now), 60)) + stage + share)
+            self._stage, self._share, self._shown_at = stage, share, now
+        if stage == "Writing" and 0 < 2 * parts <= (slots := self._cluster.slots or 0):
+            self._note(
+                f"{slots} slots write only {counted(parts, 'shard')}; a lower --shard-tokens would use more"
+            )
+
+    def _check(self) -> None:
+        if self._lack and self.seconds - self._lack_since >= _PATIENCE_SECONDS:
+            raise Stalled(f"the job was cancelled after {_PATIENCE_SECONDS // 60} minutes, as {self._lack}")
+        if self._lack and self.seconds - self._lack_since >= _NOTE_SECONDS:
+            self._note(f"the job is waiting, as {self._lack}")
+        if self._progress.workers and self.seconds - self._changed_at >= _STALL_SECONDS:
+            raise Stalled(
+                f"the job was cancelled, as no worker has got any further for {_STALL_SECONDS // 60} minutes; "
+                f"look in the cluster's logs for a process that died or ran out of memory, then {RESUME}"
+            )
+
+    def _note(self, fact: str) -> None:
+        if fact not in self._noted:
+            self._noted.add(fact)
+            say(f"maskmill: note: {fact}")
 
 
 def rest_call(url: str, method: str = "GET") -> Any:

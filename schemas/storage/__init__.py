@@ -4,6 +4,8 @@ Failures are `OSError`s. Requests to a store are retried, and an outage that las
 """
 
 import concurrent.futures
+import contextlib
+import errno
 import functools
 import os
 import re
@@ -147,6 +149,35 @@ def read_bytes(location: str) -> bytes:
         return bytes(file.read())
 
 
+def read_range(location: str, start: int, stop: int) -> bytes:
+    """Those bytes of a file, with one ranged read."""
+    if start == stop:
+        return b""
+    data: bytes
+    if is_remote(location):
+        with RemoteFile(location) as remote:
+            remote.seek(start)
+            data = remote.read(stop - start)
+    else:
+        with open(location, "rb") as file:
+            file.seek(start)
+            data = file.read(stop - start)
+    if len(data) != stop - start:
+        raise OSError(errno.EIO, "it is cut short", location)
+    return data
+
+
+@contextlib.contextmanager
+def blamed_on(location: str) -> Iterator[None]:
+    """Names the place in an OSError that has none, as from a write to a full disk."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename is None:
+            error.filename = location
+        raise
+
+
 def check_writable(location: str) -> None:
     if is_on_hub(location):
         raise UsageError(
@@ -165,7 +196,7 @@ def write_bytes(location: str, data: bytes | pa.Buffer) -> None:
     os.makedirs(os.path.dirname(location) or ".", exist_ok=True)
     temporary = f"{location}.{uuid.uuid4().hex}.tmp"
     try:
-        with open(temporary, "wb") as file:
+        with blamed_on(location), open(temporary, "wb") as file:
             file.write(data)
         os.replace(temporary, location)
     except BaseException:

@@ -21,6 +21,7 @@ from maskmill.schemas import Config, DataError, MaskmillError, UsageError, read_
 from maskmill.schemas.manifest import stored_files
 from maskmill.transforms.read.files import workload
 from maskmill.transforms.runtime.destination import Destination, name_for
+from maskmill.transforms.shuffle import runs
 from maskmill.transforms.tokenize.pieces import DocumentTokenizer
 from maskmill.transforms.write import writer
 from support import ROOT
@@ -81,13 +82,13 @@ def fail_at(monkeypatch, owner, name, call, error):
 
 
 PHASES = {
-    "starting": ("pipeline.building:_resumed", 1),
+    "starting": ("pipeline.workspace:finished_tasks", 1),
     "tokenizing": ("transforms.tokenize.pieces:DocumentTokenizer.tokenize", 4),
     "writing": ("transforms.write.writer:write_shard_file", 3),
     "publishing": ("transforms.runtime.destination:Destination.publish_bytes", 2),
     "committing": ("transforms.write.commit:_make_sure_of_files", 1),
     "cleaning up": ("transforms.write.commit:clean_up", 1),
-    "half cleaned up": ("schemas.storage:delete_folder", 7),
+    "half cleaned up": ("schemas.storage:delete_folder", 8),
 }
 
 
@@ -223,6 +224,35 @@ def test_the_shuffle_can_lie_in_a_folder_of_its_own(setup, monkeypatch, tmp_path
     assert (files_in(setup.output), files_in(scratch)) == (files_in(setup.clean), [])
 
 
+def test_a_rerun_does_not_read_a_temp_dir_that_lies_in_the_input(setup, monkeypatch, tmp_path):
+    (scratch := tmp_path / "text/scratch").mkdir(parents=True)
+    setup.corpus = setup.corpus.rename(scratch.parent / setup.corpus.name).parent
+    with monkeypatch.context() as patch:
+        fail_at(patch, writer, "write_shard_file", 2, OSError(errno.EIO, "I/O error"))
+        with pytest.raises(MaskmillError, match="I/O error"):
+            setup.build(temp_dir=scratch)
+    assert list(scratch.rglob("*.run"))
+    tokenized = count_calls(monkeypatch, DocumentTokenizer, "tokenize")
+    assert (setup.build(temp_dir=scratch).fingerprint, tokenized) == (setup.fingerprint, [])
+
+
+def test_a_full_temp_dir_is_named_and_not_the_output(setup, monkeypatch, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    fail_at(monkeypatch, runs, "write_pages", 2, OSError(errno.ENOSPC, "No space left on device"))
+    with pytest.raises(MaskmillError, match=f"^no disk space is left for {scratch}/"):
+        setup.build(temp_dir=scratch)
+
+
+def test_after_a_failed_token_count_the_same_command_starts_afresh(setup, monkeypatch):
+    with monkeypatch.context() as patch:
+        add = runs.RunWriter.add
+        patch.setattr(runs.RunWriter, "add", lambda writer, block: add(writer, block.slice(1)))
+        with pytest.raises(MaskmillError, match="no manifest is written"):
+            setup.build()
+    assert setup.build().fingerprint == setup.fingerprint
+    assert files_in(setup.output) == files_in(setup.clean)
+
+
 def test_overwrite_is_needed_and_replaces_only_its_own_files(setup):
     setup.build()
     mine = [setup.output / "notes.txt", setup.output / "train-00009-mine.arrow"]
@@ -289,7 +319,7 @@ def test_a_build_on_s3_resumes_and_keeps_others_out(setup, s3_bucket, monkeypatc
     assert not tokenized
     stored = [entry.location.removeprefix(f"{output}/") for entry in storage.list_files(output)]
     assert stored == [name for name in files_in(setup.clean) if (setup.clean / name).is_file()]
-    assert not list((tmp_path / "tmp").glob("maskmill-*"))
+    assert not list((tmp_path / "tmp").glob("*maskmill-*"))
 
 
 @contextlib.contextmanager

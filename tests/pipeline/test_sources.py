@@ -13,7 +13,6 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from maskmill.loader import MixtureLoader
 from maskmill.pipeline import build, build_sources
-from maskmill.pipeline.graph import build_graph
 from maskmill.pipeline.plan import corpus_sample
 from maskmill.schemas import (
     Config,
@@ -25,9 +24,9 @@ from maskmill.schemas import (
     storage,
 )
 from maskmill.schemas.tally import Tally
+from maskmill.transforms import ReadDocuments, Tokenize, WriteShards
 from maskmill.transforms.read import read_slice
 from maskmill.transforms.read.files import workload
-from maskmill.transforms.runtime.context import context_of
 from maskmill.transforms.runtime.destination import Destination
 from maskmill.transforms.shuffle.sources import folder_names
 from maskmill.transforms.tokenize import source_counts
@@ -106,11 +105,11 @@ def test_each_source_is_a_build_of_its_documents_alone(corpus, config, tmp_path,
 
 
 @pytest.mark.parametrize("objective", ["mlm", "nsp"])
-def test_the_runners_own_shuffle_gives_the_same_sources(corpus, config, tmp_path, objective):
+def test_a_shuffle_in_a_bucket_gives_the_same_sources(corpus, config, tmp_path, objective, s3_bucket):
     config = dataclasses.replace(config, objective=objective, sources_by="lang", validation_fraction=0.1)
-    with beam.Pipeline(FnApiRunner()) as pipeline:
-        context_of(pipeline).local_folder = None
-        build_graph(pipeline, [str(corpus)], str(tmp_path / "cluster"), config)
+    with beam.Pipeline(FnApiRunner(), argv=[f"--temp_location={s3_bucket}"]) as pipeline:
+        blocks = pipeline | ReadDocuments(corpus, config) | Tokenize(config)
+        _ = blocks | WriteShards(tmp_path / "cluster", config)
     for value, manifest in build_sources(corpus, tmp_path / "local", config, workers=1).items():
         assert read_manifest(tmp_path / "cluster" / value) == manifest
 

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 
 from support.serving import FAULTS_PATH, Faults
 
@@ -18,7 +19,7 @@ REFUSALS = {
 }
 
 
-def _serve():
+def _serve(host="127.0.0.1"):
     from moto.server import DomainDispatcherApplication, create_backend_app
     from werkzeug import Request, Response
     from werkzeug.serving import make_server
@@ -43,8 +44,8 @@ def _serve():
         return moto
 
     logging.disable(logging.INFO)
-    server = make_server("127.0.0.1", 0, answer, threaded=True)
-    print(f"http://127.0.0.1:{server.server_port}", flush=True)
+    server = make_server(host, 0, answer, threaded=True)
+    print(f"http://{host}:{server.server_port}", flush=True)
     server.serve_forever()
 
 
@@ -56,4 +57,4 @@ def create_bucket(endpoint, name, region="us-east-1"):
 
 
 if __name__ == "__main__":
-    _serve()
+    _serve(*sys.argv[1:])

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import urllib.request
+from collections import Counter
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
@@ -17,17 +18,21 @@ CUT = "cut"  # in place of a status: the connection drops in the middle of the b
 
 
 class Faults:
-    """The server's list of planned failures."""
+    """The server's list of planned failures, and its count of requests."""
 
     def __init__(self):
         self._planned, self._served, self._lock = [], 0, threading.Lock()
+        self._requests = Counter()
 
     def replace(self, body):
-        served, self._planned, self._served = self._served, json.loads(body), 0
-        return json.dumps(served).encode()
+        """Answers with what has happened since the last plan."""
+        answer = {"failed": self._served, "requests": self._requests}
+        self._planned, self._served, self._requests = json.loads(body), 0, Counter()
+        return json.dumps(answer).encode()
 
     def status_for(self, method, target, headers):
         with self._lock:
+            self._requests[method + " range" * ("Range" in headers)] += 1
             for fault in self._planned:
                 if fault["times"] and re.search(
                     fault["request"], f"{method} {target} {headers.get('Range', '')}"
@@ -38,21 +43,29 @@ class Faults:
         return None
 
 
+def _plan(endpoint, *faults):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(endpoint + FAULTS_PATH, json.dumps(faults).encode()) as response:
+        return json.load(response)
+
+
 @contextlib.contextmanager
 def failing(endpoint, request, status, *, times=10**9):
     """The next requests whose `METHOD TARGET RANGE` matches get this status. At least one must come."""
-
-    def plan(*faults):
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(endpoint + FAULTS_PATH, json.dumps(faults).encode()) as response:
-            return json.load(response)
-
-    plan({"request": request, "status": status, "times": times})
+    _plan(endpoint, {"request": request, "status": status, "times": times})
     try:
         yield
     finally:
-        served = plan()
+        served = _plan(endpoint)["failed"]
     assert served, f"no request matched {request}"
+
+
+@contextlib.contextmanager
+def counted_requests(endpoint):
+    """After the block, what it yields has the number of each kind, such as "PUT" or "GET range"."""
+    _plan(endpoint)
+    yield (counts := {})
+    counts |= _plan(endpoint)["requests"]
 
 
 def ranged(data, headers):

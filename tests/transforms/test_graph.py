@@ -6,7 +6,6 @@ import os
 import pickle
 import subprocess
 import sys
-from collections import Counter
 
 import apache_beam as beam
 import numpy as np
@@ -20,17 +19,14 @@ from apache_beam.testing.util import assert_that, equal_to
 from apache_beam.typehints import TypeCheckError
 
 from maskmill import transforms
-from maskmill.schemas import Config, UsageError
+from maskmill.schemas import Config, UsageError, storage
 from maskmill.transforms import Mask, Pack, ReadDocuments, Shuffle, Tokenize, Write, WriteShards
 from maskmill.transforms import beam as released_names
 from maskmill.transforms.read.files import workload
-from maskmill.transforms.runtime.context import Parcel, context_of
 from maskmill.transforms.runtime.destination import Destination
-from maskmill.transforms.runtime.monitor import Monitor
-from maskmill.transforms.shuffle import transform as shuffle
-from maskmill.transforms.shuffle.runs import Spill
+from maskmill.transforms.runtime.site import Parcel
+from maskmill.transforms.shuffle import groups, run_file
 from maskmill.transforms.tokenize import batching
-from maskmill.transforms.tokenize.census import Census
 from maskmill.transforms.write import transform as write
 from support import ROOT
 from support.building import build_toy, files_in
@@ -41,11 +37,8 @@ DOCUMENTS = toy_documents(200)
 OPTIONS = {"max_seq_length": 64, "shard_tokens": 4000, "validation_fraction": 0.1, "dupe_factor": 2}
 
 
-def new_pipeline(*, as_on_a_cluster=False):
-    pipeline = beam.Pipeline(FnApiRunner(), PipelineOptions([]))
-    if as_on_a_cluster:
-        context_of(pipeline).local_folder = None
-    return pipeline
+def new_pipeline(**options):
+    return beam.Pipeline(FnApiRunner(), PipelineOptions([], **options))
 
 
 def run(source, output, config, writer_config=None, **options):
@@ -61,18 +54,20 @@ def config(tmp_path):
     return Config(tokenizer=write_tokenizer(tmp_path), **OPTIONS)
 
 
-@pytest.mark.parametrize("objective", ["mlm", "nsp"])
-@pytest.mark.parametrize("groups", [2, 2048])
-def test_the_runners_shuffle_gives_the_local_dataset(tmp_path, monkeypatch, config, objective, groups):
+@pytest.mark.parametrize(("objective", "group_count"), [("mlm", 1), ("nsp", 32)])
+def test_a_shuffle_in_a_bucket_gives_the_local_dataset_and_leaves_nothing(
+    tmp_path, monkeypatch, config, objective, group_count, bucket
+):
     corpus = write_jsonl(tmp_path / "corpus.jsonl", [*DOCUMENTS, *DOCUMENTS[:9], ""])
     local = build_toy(tmp_path, corpus, objective=objective, **OPTIONS)
-    monkeypatch.setattr(shuffle, "_GROUPS_WANTED", groups)
-    monkeypatch.setattr(shuffle, "_ELEMENT_BYTES", 1000)
-    monkeypatch.setattr(workload, "_SMALLEST", 4000)
+    monkeypatch.setattr(groups, "_MOST_GROUPS", group_count)
+    monkeypatch.setattr(run_file, "PAGE_BYTES", 1000)
+    monkeypatch.setattr(workload, "_SMALLEST", 30_000)
     monkeypatch.setattr(batching, "_BATCH_BYTES", 1)
     monkeypatch.setattr("maskmill.transforms.tokenize.blocks.BLOCK_BYTES", 5000)
     config = Config(**vars(config) | {"objective": objective})
-    counters = run(ReadDocuments(corpus, config), tmp_path / "out", config, as_on_a_cluster=True)
+    counters = run(ReadDocuments(corpus, config), tmp_path / "out", config, temp_location=f"{bucket}/temp")
+    assert storage.list_files(bucket) == []
     assert shard_bytes(tmp_path / "out") == shard_bytes(local)
     assert manifest_of(tmp_path / "out") == manifest_of(local)
     assert files_in(tmp_path / "out") == files_in(local)
@@ -81,8 +76,10 @@ def test_the_runners_shuffle_gives_the_local_dataset(tmp_path, monkeypatch, conf
 
 
 @pytest.mark.parametrize("objective", ["mlm", "nsp"])
-@pytest.mark.parametrize("as_on_a_cluster", [False, True])
-def test_a_users_step_sees_the_real_rows_even_after_a_reshuffle(tmp_path, config, objective, as_on_a_cluster):
+@pytest.mark.parametrize("in_a_bucket", [False, True])
+def test_a_users_step_sees_the_real_rows_even_after_a_reshuffle(
+    tmp_path, config, objective, in_a_bucket, s3_bucket
+):
     config = dataclasses.replace(config, objective=objective)
     dataset = build_toy(tmp_path, DOCUMENTS, objective=objective, **OPTIONS)
     stored = [(split, row) for split in ("train", "validation") for row in rows_of(dataset, split)]
@@ -95,7 +92,7 @@ def test_a_users_step_sees_the_real_rows_even_after_a_reshuffle(tmp_path, config
         expected = sorted(map(repr, expected))
         return lambda found: equal_to([expected])([sorted(found)])
 
-    with new_pipeline(as_on_a_cluster=as_on_a_cluster) as pipeline:
+    with new_pipeline(temp_location=s3_bucket if in_a_bucket else None) as pipeline:
         packed = pipeline | beam.Create(DOCUMENTS) | Tokenize(config) | Shuffle(config) | Pack(config)
         masked = packed | beam.Reshuffle() | Mask(config)
         assert_that(packed | "Packed" >> beam.FlatMap(rows), holds(unmasked), label="Rows")
@@ -117,9 +114,11 @@ def test_one_pack_feeds_several_masks_and_leaves_no_temporary_file(tmp_path, con
     assert not os.path.exists(pipeline.local_tempdir)
 
 
-def test_a_local_pipeline_sends_no_tokens_through_the_runners_memory(tmp_path, monkeypatch, config):
-    monkeypatch.setattr(shuffle, "_cut", None)
-    assert run(beam.Create(DOCUMENTS), tmp_path / "out", config)["in.documents"] == len(DOCUMENTS)
+@pytest.mark.parametrize("runner", ["FlinkRunner", "SparkRunner"])
+def test_on_a_cluster_the_shuffle_needs_a_temp_location(config, runner):
+    blocks = beam.Pipeline(runner, argv=[]) | beam.Create(DOCUMENTS) | Tokenize(config)
+    with pytest.raises(UsageError, match="give Beam's --temp_location"):
+        _ = blocks | Shuffle(config)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +135,7 @@ def test_a_step_refuses_other_values_of_the_options_that_it_shares(tmp_path, con
     configs = dict.fromkeys(("Shuffle", "Pack", "Mask", "Write"), config)
     configs[step] = dataclasses.replace(config, **changes)
     pipeline = new_pipeline()
-    shards = pipeline | beam.Create(DOCUMENTS[:20]) | Tokenize(config) | Shuffle(configs["Shuffle"])
+    shards = pipeline | beam.Create(DOCUMENTS) | Tokenize(config) | Shuffle(configs["Shuffle"])
     _ = shards | Pack(configs["Pack"]) | Mask(configs["Mask"]) | Write(tmp_path / "out", configs["Write"])
     with pytest.raises(Exception, match=f"{step} and an earlier step .* {next(iter(changes))} is"):
         pipeline.run()
@@ -252,6 +251,7 @@ def test_a_plain_pipeline_gives_the_same_shards_where_it_is_handed_to_prism(tmp_
             | WriteShards(tmp_path / "out", config)
         )
     assert not isinstance(pipeline.result, RunnerResult)
+    assert "run_pipeline" not in vars(pipeline.runner)
     assert shard_bytes(tmp_path / "out") == shard_bytes(build_toy(tmp_path, corpus, **OPTIONS))
     assert not os.path.exists(pipeline.local_tempdir)
 
@@ -262,13 +262,3 @@ def test_a_parcel_shares_its_large_arrays_and_keeps_them_writable(tmp_path):
     large[0] = 7
     assert (large[:3].tolist(), small.tolist(), parcel.open()[0][0]) == ([7, 1, 2], [0, 1, 2], 0)
     assert sorted(path.stat().st_size for path in tmp_path.iterdir())[1:] == [large.nbytes]
-
-
-@pytest.mark.parametrize("shards", [57, 1601, 2400, 13_500])
-@pytest.mark.parametrize("workers", [16, 200])
-def test_shards_dealt_in_turn_keep_every_worker_busy_to_the_end(config, shards, workers):
-    corpus = Spill(Census(tokens=Counter(train=shards * config.shard_tokens)))
-    groups = shuffle._lay_out(corpus, config, 8 * workers, None, Monitor()).groups
-    loads = [sum(map(len, groups[worker::workers])) for worker in range(workers)]
-    assert sum(loads) == shards
-    assert max(loads) - min(loads) <= 1

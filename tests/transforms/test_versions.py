@@ -5,13 +5,13 @@ import pytest
 
 from maskmill.schemas import MaskmillError
 from maskmill.transforms.runtime import versions
-from maskmill.transforms.runtime.context import context_of
+from maskmill.transforms.runtime.context import site_of
 
 HERE = versions.installed_versions()
 
 
 def load_on(worker, monkeypatch):
-    sent = pickle.dumps(context_of(beam.Pipeline("FlinkRunner", argv=[])).monitor)
+    sent = pickle.dumps(site_of(beam.Pipeline("FlinkRunner", argv=[])).monitor)
     monkeypatch.setattr(versions, "installed_versions", lambda: worker)
     return pickle.loads(sent)
 

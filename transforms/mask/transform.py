@@ -2,11 +2,11 @@
 
 import apache_beam as beam
 
-from maskmill.schemas.config import keyword_errors
+from maskmill.schemas.config import Config, keyword_errors
 from maskmill.transforms.mask.masked_shard import MaskedShard, mask_shard, tokenizer_weights
 from maskmill.transforms.pack.packed_shard import PackedShard
-from maskmill.transforms.runtime.context import context_of
 from maskmill.transforms.runtime.elements import ConfiguredTransform, LazyCoder
+from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, load_tokenizer
 
 beam.coders.registry.register_coder(MaskedShard, LazyCoder)
 
@@ -18,6 +18,12 @@ class Mask(ConfiguredTransform):
 
     @keyword_errors()
     def expand(self, shards: beam.PCollection[PackedShard]) -> beam.PCollection[MaskedShard]:
-        config, context = self._config, context_of(shards.pipeline)
-        weights = tokenizer_weights(config, context.tokenizer_for(config)) if config.mask_weights else {}
-        return shards | "Shards" >> beam.Map(mask_shard, config, weights)
+        config = self._config
+        return mask_shards(shards, config, load_tokenizer(config) if config.mask_weights else None)
+
+
+def mask_shards(
+    shards: beam.PCollection[PackedShard], config: Config, tokenizer: Tokenizer | None
+) -> beam.PCollection[MaskedShard]:
+    weights = tokenizer_weights(config, tokenizer) if tokenizer and config.mask_weights else {}
+    return shards | "Shards" >> beam.Map(mask_shard, config, weights)

@@ -15,9 +15,11 @@ from maskmill.transforms.read.files.workload import CLUSTER_WORKERS, Workload, i
 from maskmill.transforms.read.reader import TextKind, read_slices
 from maskmill.transforms.read.streams.input_file import FileSlice
 from maskmill.transforms.read.streams.token_ids import for_reading
-from maskmill.transforms.runtime.context import Parcel, context_of
+from maskmill.transforms.runtime.context import site_of
 from maskmill.transforms.runtime.elements import count
 from maskmill.transforms.runtime.monitor import Monitor
+from maskmill.transforms.runtime.site import Parcel, Site
+from maskmill.transforms.tokenize.tokenizer.loading import load_tokenizer
 
 #: How to read some documents again, to find the place of one.
 Origin = tuple[tuple[FileSlice, ...], Config]
@@ -58,24 +60,27 @@ class ReadDocuments(beam.PTransform):  # type: ignore[misc]
 
     @keyword_errors()
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection[Documents]:
-        context = context_of(begin.pipeline)
-        folder = context.local_folder
-        workers = context.local_workers if folder else CLUSTER_WORKERS
-        workload = context.prepared(Workload) or plan_workload(
-            self._inputs, self._config, workers=workers, has_relay=bool(folder)
-        )
-        # A local runner deals elements out once, in turn, so each worker's tasks are chosen here and are one element.
-        hands = [
-            [_Task(workload.name_of(task), task, Tally()) for task in hand]
-            for hand in workload.dealt(workers if folder else len(workload.tasks))
-        ] or [[]]
-        hands[-1].append(_Task(None, (), workload.tally))  # carries the counts of files found and skipped
-        relay = Parcel(relay_for(workload.tasks, folder) if folder else None, folder)
-        config = self._config
+        site, config = site_of(begin.pipeline), self._config
+        workers = site.workers if site.deals_once else CLUSTER_WORKERS
+        workload = plan_workload(self._inputs, config, workers=workers, has_relay=bool(site.shared_folder))
         if config.ids_field:
-            config = for_reading(config, context.tokenizer_for(config).vocabulary)
-        read = beam.FlatMap(_read, config, relay, context.monitor).with_output_types(Documents)
-        return begin | "Tasks" >> beam.Create([Parcel(hand, folder) for hand in hands]) | "Read" >> read
+            config = for_reading(config, load_tokenizer(config).vocabulary)
+        return read_documents(begin, workload, config, site)
+
+
+def read_documents(
+    begin: beam.pvalue.PBegin, workload: Workload, config: Config, site: Site
+) -> beam.PCollection[Documents]:
+    # Where elements are dealt out once, each worker's tasks are chosen here and are one element.
+    hands = [
+        [_Task(workload.name_of(task), task, Tally()) for task in hand]
+        for hand in workload.dealt(site.workers if site.deals_once else len(workload.tasks))
+    ] or [[]]
+    hands[-1].append(_Task(None, (), workload.tally))  # carries the counts of files found and skipped
+    folder = site.shared_folder
+    relay = Parcel(relay_for(workload.tasks, folder) if folder else None, folder)
+    read = beam.FlatMap(_read, config, relay, site.monitor).with_output_types(Documents)
+    return begin | "Tasks" >> beam.Create([Parcel(hand, folder) for hand in hands]) | "Read" >> read
 
 
 def _read(tasks: Parcel, config: Config, relay: Parcel, monitor: Monitor) -> Iterator[Documents]:

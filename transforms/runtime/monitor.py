@@ -25,7 +25,7 @@ class Stopped(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class Monitor:
-    events_file: str | None = None  # None where nobody watches: on a cluster, or in a user's pipeline
+    events_file: str | None = None  # None on a cluster, and in a user's pipeline
     #: On a cluster. Every step takes its monitor along, so each of its workers is checked.
     guard: VersionGuard | None = None
 
@@ -36,7 +36,8 @@ class Monitor:
         path.touch()
         return cls(str(path))
 
-    def start(self, title: str, total: int, unit: str) -> None:
+    def start(self, title: str, total: int, unit: str, *, parts: int) -> None:
+        """A stage begins. Its `parts` are tasks or shards, those that an earlier run finished included."""
         self.send("start", title, total, unit)
 
     def advance(self, amount: int) -> None:
@@ -49,6 +50,7 @@ class Monitor:
     def reporting_errors(self) -> Iterator[None]:
         """Passes an error on as it is. Beam would reword it, and only after the other workers finish."""
         try:
+            self.advance(0)
             yield
         except (Stopped, GeneratorExit):
             raise
@@ -63,7 +65,7 @@ class Monitor:
         with self.reporting_errors(), self._opened() as file:
             if file:
                 fcntl.flock(file, fcntl.LOCK_SH)
-                self.advance(0)
+                self.advance(0)  # it may have stopped before the lock
             yield
 
     def send(self, *event: object) -> None:

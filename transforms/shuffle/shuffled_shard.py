@@ -5,7 +5,7 @@ import dataclasses
 from maskmill.schemas.config import Config
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.shuffle.layout import ShardPlan
-from maskmill.transforms.shuffle.runs import Runs
+from maskmill.transforms.shuffle.runs import NarrowedRuns
 from maskmill.transforms.shuffle.sources import Source
 from maskmill.transforms.tokenize.tokenizer.loading import Vocabulary
 
@@ -30,5 +30,5 @@ class ShuffledShard:
 
     _info: ShardInfo
     _plan: ShardPlan
-    _runs: Runs
+    _runs: NarrowedRuns
     _reserve: bytes

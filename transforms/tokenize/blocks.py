@@ -5,8 +5,7 @@ Its key is a seeded hash of its document and its number, with the top bit set fo
 With --sources-by, pieces are in order of source and then key. A *full key* is both: `source * 2**64 + key`.
 """
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -109,22 +108,17 @@ def with_copies(block: pa.RecordBatch, copies: Int64s) -> pa.RecordBatch:
     return block.set_column(SCHEMA.get_field_index("copies"), "copies", pa.array(copies))
 
 
-def key_bounds(block: pa.RecordBatch, ranges: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
-    """Where the pieces of a sorted block start and stop, for each first and last full key."""
-    sources, keys = column(block, "source"), column(block, "key")
-
-    def place(full_key: int) -> int:
-        source, key = map(np.uint64, divmod(full_key, 2**64))
-        start, stop = sources.searchsorted(source), sources.searchsorted(source, "right")
-        return int(start + keys[start:stop].searchsorted(key))
-
-    return ((place(low), place(high + 1)) for low, high in ranges)
-
-
 def key_range(block: pa.RecordBatch, low: int, high: int) -> pa.RecordBatch:
     """The pieces of a sorted block with full keys from `low` to `high`, both included."""
-    ((start, stop),) = key_bounds(block, [(low, high)])
-    return block.slice(start, stop - start)
+    sources, keys = column(block, "source"), column(block, "key")
+
+    def place(full_key: int, side: Literal["left", "right"]) -> int:
+        source, key = map(np.uint64, divmod(full_key, 2**64))
+        start, stop = sources.searchsorted(source), sources.searchsorted(source, "right")
+        return int(start + keys[start:stop].searchsorted(key, side))
+
+    start = place(low, "left")
+    return block.slice(start, place(high, "right") - start)
 
 
 def encode_block(block: pa.RecordBatch) -> pa.Buffer:

@@ -13,8 +13,9 @@ from maskmill.schemas.errors import DataError, MaskmillError
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read import TextKind, normalise, read_with_places
 from maskmill.transforms.read.transform import Documents, Origin
-from maskmill.transforms.runtime.context import Context, Parcel, context_of
+from maskmill.transforms.runtime.context import site_of
 from maskmill.transforms.runtime.elements import ConfiguredTransform, LazyCoder, count
+from maskmill.transforms.runtime.site import Parcel, Site
 from maskmill.transforms.tokenize.batching import DocumentBatcher
 from maskmill.transforms.tokenize.blocks import BlockMerger
 from maskmill.transforms.tokenize.census import Census, sum_censuses
@@ -22,6 +23,7 @@ from maskmill.transforms.tokenize.encoding.comparison import DifferentIds
 from maskmill.transforms.tokenize.encoding.library import use_one_thread
 from maskmill.transforms.tokenize.filters import Exclusions, load_exclusions
 from maskmill.transforms.tokenize.pieces import DocumentTokenizer
+from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, load_tokenizer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,27 +48,33 @@ class Tokenize(ConfiguredTransform):
 
     @keyword_errors()
     def expand(self, documents: beam.PCollection[str | Documents]) -> beam.PCollection[TokenBlock]:
-        tokenize = _TokenizeFn(self._config, context_of(documents.pipeline))
+        config = self._config
+        tokenizer, exclusions = load_tokenizer(config), load_exclusions(config)
         if not documents.windowing.is_default():  # a dataset is one whole, whatever its documents' times
             documents |= "OneWindow" >> beam.WindowInto(beam.window.GlobalWindows())
-        return documents | "Blocks" >> beam.ParDo(tokenize).with_output_types(TokenBlock)
+        return tokenize_documents(documents, config, tokenizer, exclusions, site_of(documents.pipeline))
+
+
+def tokenize_documents(
+    documents: beam.PCollection[str | Documents],
+    config: Config,
+    tokenizer: Tokenizer,
+    exclusions: Exclusions,
+    site: Site,
+) -> beam.PCollection[TokenBlock]:
+    tokenize = _TokenizeFn(config, Parcel((tokenizer, config, exclusions), site.shared_folder), site)
+    return documents | "Blocks" >> beam.ParDo(tokenize).with_output_types(TokenBlock)
 
 
 @beam.typehints.with_input_types(str | Documents | None)
 class _TokenizeFn(beam.DoFn):  # type: ignore[misc]
-    def __init__(self, config: Config, context: Context) -> None:
+    def __init__(self, config: Config, arguments: Parcel, site: Site) -> None:
         super().__init__()
-        self._config, self._monitor, self._is_local = config, context.monitor, bool(context.local_folder)
-        loaded = (
-            context.tokenizer_for(config),
-            config,
-            context.prepared(Exclusions) or load_exclusions(config),
-        )
-        self._arguments = Parcel(loaded, context.local_folder)
+        self._config, self._arguments, self._site, self._monitor = config, arguments, site, site.monitor
         self._loaded: DocumentTokenizer | None = None
 
     def setup(self) -> None:
-        if not self._is_local:  # a cluster already runs a worker on each core
+        if self._site.fills_cores:
             use_one_thread()
 
     def start_bundle(self) -> None:
@@ -100,7 +108,7 @@ class _TokenizeFn(beam.DoFn):  # type: ignore[misc]
         self._tokenize(self._batcher.finish())
         count(self._cleaning)
         self._census.tally.add(self._cleaning)
-        if self._is_local:  # a local worker gets one bundle, and the next steps can use the memory
+        if self._site.deals_once:  # there is no other bundle, and the next steps can use the memory
             self._loaded = None
             pa.system_memory_pool().release_unused()  # or malloc keeps it: 330 MB for XLM-R
         if self._census != Census():

@@ -46,6 +46,18 @@ def temporary_folder(tmp_path, monkeypatch):
     return folder
 
 
+@pytest.fixture
+def java_tools(tmp_path, monkeypatch):
+    """The only folder on the PATH, with Java and Maven that fail. No job server has been made."""
+    (folder := tmp_path / "bin").mkdir()
+    for name in ("java", "javac", "mvn"):
+        (folder / name).write_text("#!/bin/sh\necho no repository; exit 1\n")
+        (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return folder
+
+
 class Submitter:
     """The machine that starts builds on a cluster. Its folder has the tokenizer, and the text is in a bucket."""
 
@@ -62,7 +74,8 @@ class Submitter:
         return [*common, "--validation-fraction=0.05", f"--objective={objective}"]
 
     def start(self, *arguments, **settings):
-        own = {"HOME": str(self.folder), "TMPDIR": str(self.folder), "SPARK_LOCAL_IP": "127.0.0.1"}
+        own = {"HOME": str(self.folder), "TMPDIR": str(self.folder)}
+        own["XDG_CACHE_HOME"] = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         own["JAVA_TOOL_OPTIONS"] = f"{QUICK_JAVA} -Djava.io.tmpdir={self.folder}"
         return start_build(*arguments, cwd=self.folder, env=os.environ | own, **settings)
 

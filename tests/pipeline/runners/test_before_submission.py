@@ -7,11 +7,12 @@ from pathlib import Path
 import apache_beam as beam
 import pytest
 
+from maskmill.pipeline.job import chosen_runner
 from maskmill.pipeline.runners import job_server
-from maskmill.pipeline.runners.clusters import cluster_pipeline, prepare_cluster
 from maskmill.schemas import MaskmillError, UsageError
+from support.plans import options_for, run_graph
 
-pytestmark = pytest.mark.usefixtures("only_loopback", "temporary_folder")
+pytestmark = pytest.mark.usefixtures("only_loopback", "temporary_folder", "java_tools")
 
 # Every pipeline here is a dry run or is left unrun, so these hosts are only names.
 ELSEWHERE = [
@@ -31,16 +32,12 @@ HERE = [
 ]
 
 
-class _NotRun(Exception):
-    pass
-
-
 def options_of(arguments, locations=("s3://bucket/text",)):
-    """The options that the job would get."""
-    arguments = [*arguments.split(), f"--job_server_java_launcher={sys.executable}"]  # any program will do
-    with pytest.raises(_NotRun) as caught, cluster_pipeline(arguments, locations=locations) as pipeline:
-        raise _NotRun(pipeline.options.get_all_options(retain_unknown_options=True))
-    return caught.value.args[0]
+    return options_for([*arguments.split(), "--dry_run"], locations)
+
+
+def impulse(pipeline):
+    return pipeline | beam.Impulse()
 
 
 @pytest.mark.parametrize("arguments", ELSEWHERE)
@@ -76,6 +73,10 @@ def test_a_missing_gcp_extra_is_named(cloud, monkeypatch):
         ("--runner Spark --job_server_java_launcher no-such-java", "needs no-such-java"),
         ("--runner Spark --spark_job_server_jar none.jar", "none.jar does not exist"),
         ("--runner Flink --experiments data_buffer_time_limit_ms=1000", "workers lose data"),
+        ("--runner Flink --flink_version 2.0", "Flink 2.0 as a streaming job"),
+        ("--runner Flink --use_data_stream_for_batch", "as a streaming job"),
+        ("--runner Flink --flink_version 1.19", "is for Flink 1.20, not 1.19; .* --flink_job_server_jar"),
+        ("--runner Spark --output_executable_path job.jar", "all interfaces .* --spark_job_server_jar"),
         ("--runner no.such.Runner", "can't be loaded"),
         ("--runner collections.Counter", "not a Beam runner"),
         ("--runner Flink --job_endpoint localhost:9 --environment_type EXTERNAL", "external_service_address"),
@@ -84,7 +85,7 @@ def test_a_missing_gcp_extra_is_named(cloud, monkeypatch):
     ],
 )
 def test_what_a_runner_lacks_is_named_on_entry(arguments, message):
-    with pytest.raises(UsageError, match=message), cluster_pipeline(arguments.split(), locations=[]):
+    with pytest.raises(UsageError, match=message), chosen_runner(arguments.split(), [], None):
         pytest.fail("the pipeline was handed out")
 
 
@@ -108,9 +109,16 @@ def test_process_workers_are_ours_unless_a_command_is_named_and_only_other_comma
     assert (theirs["environment_options"], len(theirs["extra_packages"])) == (["process_command=/boot"], 1)
 
 
-def test_spark_spills_what_it_keeps_unless_told_otherwise():
-    assert options_of("--runner Spark")["storage_level"] == "MEMORY_AND_DISK"
-    assert options_of("--runner Spark --storage_level DISK_ONLY")["storage_level"] == "DISK_ONLY"
+@pytest.mark.parametrize("kind", ["flink", "spark"])
+def test_without_maven_the_published_job_server_is_a_choice_and_no_default(kind, java_tools):
+    with pytest.raises(MaskmillError, match=r"can't be made, as mvn failed \(no repository\)"):
+        run_graph([f"--runner={kind}"], impulse)
+    (java_tools / "mvn").unlink()
+    with pytest.raises(
+        UsageError, match=f"^mvn is not on the PATH.* --{kind}_job_server_jar, which listens on all"
+    ):
+        options_of(f"--runner={kind}")
+    assert options_of(f"--runner={kind} --{kind}_job_server_jar={sys.executable}")
 
 
 @pytest.mark.parametrize(("kind", "listens"), [("flink", False), ("spark", False), ("flink", True)])
@@ -122,13 +130,10 @@ def test_a_jar_that_cant_be_downloaded_is_named_with_the_remedy(kind, listens, t
             server.listen()
         url = f"http://127.0.0.1:{server.getsockname()[1]}/server.jar"
         arguments = [f"--runner={kind}", f"--{kind}_job_server_jar={url}", f"--jar_cache_dir={tmp_path}"]
-        with (
-            pytest.raises(MaskmillError, match=f"can't be downloaded from {url} .* --{kind}_job_server_jar$"),
-            cluster_pipeline(
-                [*arguments, f"--job_server_java_launcher={sys.executable}"], locations=[]
-            ) as pipeline,
+        with pytest.raises(
+            MaskmillError, match=f"can't be downloaded from {url} .* --{kind}_job_server_jar$"
         ):
-            _ = pipeline | beam.Impulse()
+            run_graph(arguments, impulse)
 
 
 @pytest.mark.parametrize(
@@ -147,14 +152,8 @@ def test_a_jar_that_cant_be_downloaded_is_named_with_the_remedy(kind, listens, t
 def test_a_master_that_is_down_is_named_before_any_job_server_starts(option, message):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        arguments = (
-            f"{option}127.0.0.1:{closed.getsockname()[1]} --job_server_java_launcher={sys.executable}".split()
-        )
-        with (
-            pytest.raises(MaskmillError, match=message),
-            cluster_pipeline(arguments, locations=[]) as pipeline,
-        ):
-            prepare_cluster(pipeline, 1)
+        with pytest.raises(MaskmillError, match=message):
+            options_for(f"{option}127.0.0.1:{closed.getsockname()[1]}".split())
 
 
 def test_a_job_server_that_is_down_is_named_and_not_waited_for(monkeypatch):
@@ -163,11 +162,6 @@ def test_a_job_server_that_is_down_is_named_and_not_waited_for(monkeypatch):
         closed.bind(("127.0.0.1", 0))
         endpoint = f"127.0.0.1:{closed.getsockname()[1]}"
         arguments = ["--runner=Flink", f"--job_endpoint={endpoint}"]
-        with (
-            pytest.raises(MaskmillError, match=f"no job server answers at {endpoint}"),
-            cluster_pipeline(arguments, locations=[]) as pipeline,
-        ):
-            _ = pipeline | beam.Impulse()
-
-        with cluster_pipeline([*arguments, "--dry_run"], locations=[]) as pipeline:  # needs no server
-            _ = pipeline | beam.Impulse()
+        with pytest.raises(MaskmillError, match=f"no job server answers at {endpoint}"):
+            run_graph(arguments, impulse)
+        run_graph([*arguments, "--dry_run"], impulse)  # needs no server

@@ -14,10 +14,10 @@ from pathlib import Path
 import apache_beam as beam
 import pytest
 
-from maskmill.pipeline.runners.clusters import cluster_pipeline
 from maskmill.schemas import Config, DataError, MaskmillError, UsageError
 from maskmill.transforms.tokenize.tokenizer.loading import load_tokenizer
 from support.cluster_jobs import corpus_files, finish, start_build, summary_of, wait_for, write_corpus
+from support.plans import run_graph
 
 pytestmark = pytest.mark.skipif(
     not any(importlib.metadata.distributions(name="google-cloud-storage")), reason="needs the gcp extra"
@@ -39,8 +39,7 @@ def submit(cloud, only_loopback, temporary_folder, monkeypatch):
             "--experiments=disable_logging_submission_environment",
             *more,
         ]
-        with cluster_pipeline(arguments, locations=["gs://bucket/text"]) as pipeline:
-            _ = pipeline | beam.Impulse() | beam.Map(len)
+        run_graph(arguments, lambda pipeline: pipeline | beam.Impulse() | beam.Map(len), ["gs://bucket/text"])
 
     return submit
 
@@ -88,7 +87,7 @@ def test_what_is_staged_builds_the_local_dataset_without_the_hub(cloud, tmp_path
     (first,) = (line for line in messages.splitlines() if line not in later)
     page = "https://console.cloud.google.com/dataflow/jobs/us-central1/job-1?project=test-project"
     assert (status, first) == (0, f"Submitted Dataflow job job-1; Ctrl-C cancels it. See {page}")
-    assert {line.partition("] ")[2] for line in later} <= {"Submitting", "Running", "Done"}
+    assert {line.split()[1] for line in later} <= {"Starting", "Tokenizing:", "Writing:"}
     assert local["fingerprint"] in output
     for shard in (tmp_path / "local").glob("*.arrow"):
         assert cloud.objects[f"shards/{shard.name}"] == shard.read_bytes()

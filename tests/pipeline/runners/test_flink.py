@@ -1,17 +1,16 @@
 """Builds on Flink's own distribution, with all data on S3. They fail, and don't skip, if it won't start."""
 
 import json
-import os
 import re
 import signal
-import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
 from maskmill.pipeline.runners.beam_options import FLINK_JOB_SERVER_OPTIONS, given_options
-from maskmill.schemas import read_manifest, storage
+from maskmill.pipeline.runners.job_server_jar import job_server_jar
+from maskmill.schemas import storage
 from support.cluster_jobs import (
     assert_only_loopback,
     assert_options_are_known,
@@ -40,7 +39,7 @@ def options(cluster, submitter):
     """With a job server that runs already."""
     given = given_options(cluster.options)
     master = f"--flink-master={given['flink_master']}"
-    with running_job_server(given["flink_job_server_jar"], master, folder=submitter.folder) as endpoint:
+    with running_job_server(job_server_jar("flink"), master, folder=submitter.folder) as endpoint:
         yield [*cluster.options, f"--job_endpoint={endpoint}"]
 
 
@@ -48,9 +47,9 @@ def options(cluster, submitter):
 def start(submitter, options, request):
     """Starts a build whose job and output are named after the test."""
 
-    def start(*arguments, text="text", objective="mlm", **settings):
+    def start(*arguments, text="text"):
         places = [f"{submitter.bucket}/{text}", "--output", start.output, f"--job_name={start.name}"]
-        return submitter.start(*places, *submitter.recipe(objective), *options, *arguments, **settings)
+        return submitter.start(*places, *submitter.recipe("mlm"), *options, *arguments)
 
     start.name = request.node.name
     start.output = f"{submitter.bucket}/{start.name}"
@@ -73,7 +72,6 @@ class TestTheManualsCommand:
     def run(cluster, submitter):
         given = given_options(cluster.options)
         placeholders = {"s3://bucket": submitter.bucket, "jobmanager:8081": given["flink_master"]}
-        placeholders["job-server.jar"] = given["flink_job_server_jar"]
         arguments = manual_arguments("docs/flink.md", "jobmanager:8081", placeholders)
         starts = cluster.python_starts()
         build = submitter.start(*arguments, *submitter.recipe("mlm"), "--job_name=manual")
@@ -87,11 +85,11 @@ class TestTheManualsCommand:
         assert not any(process.is_running() for process in job_server)
         return cluster.job("manual"), messages, cluster.python_starts() - starts
 
-    def test_it_gives_the_local_dataset_through_flinks_shuffle(self, run, submitter):
+    def test_it_gives_the_local_dataset_and_no_token_ids_pass_through_flink(self, run, submitter):
         assert_same_dataset(f"{submitter.bucket}/shards", submitter.built_locally("mlm"))
         assert len({task["taskmanager-id"] for task in subtasks(run[0], "")}) == 2
-        shuffled = sum(task["metrics"]["read-bytes"] for task in subtasks(run[0], "GroupReduce at Shuffle"))
-        assert shuffled > 2 * read_manifest(submitter.built_locally("mlm")).counts["in"]["tokens"]
+        carried = sum(task["metrics"]["write-bytes"] for task in subtasks(run[0], ""))
+        assert 0 < carried < sum(file.stat().st_size for file in submitter.text.iterdir()) / 8
 
     def test_the_workers_cant_see_the_submitters_folder(self, run, cluster, submitter):
         if not hiding(submitter.folder):
@@ -102,8 +100,6 @@ class TestTheManualsCommand:
     def test_all_four_slots_write_an_even_share(self, run):
         writers = [task["metrics"] for task in subtasks(run[0], "Mask")]
         assert sorted(metrics["read-records"] for metrics in writers) == [6, 6, 6, 7]
-        sizes = [metrics["read-bytes"] for metrics in writers]
-        assert max(sizes) < 1.3 * sum(sizes) / 4
 
     def test_python_starts_once_for_each_slot(self, run):
         assert run[2] == 4
@@ -113,7 +109,7 @@ class TestTheManualsCommand:
         assert lines[0] == f"Submitting manual to Flink at {url}; Ctrl-C cancels it."
         assert f"The job is at {url}/#/job/running/{run[0]['jid']}/overview" in lines
         assert re.search(r"^\[\d:\d\d\] (Tokenizing|Writing): \d+%$", run[1], re.M)
-        assert [line for line in lines[1:] if not line.startswith(("[", "The job"))] == []
+        assert [line for line in lines[1:] if not line.startswith(("[", "The job", "maskmill: note"))] == []
 
 
 def test_sources_and_validation_input_equal_the_local_ones_with_too_few_slots(submitter, options):
@@ -127,8 +123,6 @@ def test_sources_and_validation_input_equal_the_local_ones_with_too_few_slots(su
     crowded = [*options, "--parallelism=5", "--sdk_worker_parallelism=1"]
     status, _, messages = finish(submitter.start(*arguments, f"{submitter.bucket}/sources", *crowded))
     assert status == 0, messages
-    assert "warning: --parallelism is 5, but Flink has only 4 slots" in messages
-    assert re.search(r"warning: with 6 shards on 4 slots, .* --num-shards", messages)
     for value in "abc":
         assert_same_dataset(f"{submitter.bucket}/sources/{value}", submitter.folder / "sources" / value)
 
@@ -156,15 +150,11 @@ def test_a_worker_with_another_tokenizers_stops_the_job_and_both_are_named(start
     )
 
 
-def test_a_worker_that_never_connects_is_named_and_ctrl_c_cancels_the_job(cluster, start, tmp_path):
+def test_ctrl_c_cancels_a_job_whose_worker_never_connects(cluster, start, tmp_path):
     (tmp_path / "hangs").write_text("#!/bin/sh\nexec sleep 60\n")
     (tmp_path / "hangs").chmod(0o755)
-    impatient = "from maskmill.pipeline.runners import watching; watching._WARNING_SECONDS = 2"
-    program = [sys.executable, "-c", f"{impatient}; from maskmill.pipeline.cli import run; run()"]
-    build = start(
-        "--parallelism=1", f"--environment_options=process_command={tmp_path}/hangs", program=program
-    )
-    assert any("warning: no Python worker has connected; check" in line for line in build.stderr)
+    build = start("--parallelism=1", f"--environment_options=process_command={tmp_path}/hangs")
+    wait_for(lambda: busy_task_managers(cluster, start.name, ""), process=build)
     build.send_signal(signal.SIGINT)
     status, _, messages = finish(build)
     assert (status, "may still be running" in messages) == (130, False)
@@ -181,20 +171,3 @@ def test_a_second_start_is_refused_and_the_options_can_be_had_again(cluster):
     assert again.returncode == 1
     assert "already running" in again.stderr
     assert cluster_script("options", cluster.folder).stdout.split() == cluster.options
-
-
-def test_pairs_survive_a_task_manager_that_is_killed_while_it_writes(cluster, submitter, start):
-    """This comes last, as the TaskManager stays dead. The shuffle's data is lost with it, so all stages run again."""
-    build = start("--parallelism=4", "--sdk_worker_parallelism=1", objective="nsp")
-    wait_for(
-        lambda: any(".arrow" in e.location for e in storage.list_files(start.output)),
-        process=build,
-        pause=0.05,
-    )
-    with cluster.workers_paused():  # so that the job can't run away on a fast machine
-        os.kill(cluster.state["pids"][busy_task_managers(cluster, start.name, "Mask")[0]], signal.SIGKILL)
-        assert not storage.stat(f"{start.output}/manifest.json")
-    summary_of(build)
-    for step in ("Tokenize", "Mask"):
-        assert max(task["attempt"] for task in subtasks(cluster.job(start.name), step)) > 0
-    assert_same_dataset(start.output, submitter.built_locally("nsp"))

@@ -51,7 +51,6 @@ def test_our_error_keeps_its_kind_and_its_words(kind, wrapper, temporary_folder)
             "failed: Socket closed (",
         ),
         (RuntimeError("word\n" * 1000), "word word "),
-        (RuntimeError("java.io.IOException: Cannot write record. Record too large."), "memory.managed.size"),
         (TimeoutError(), "TimeoutError"),
         (
             from_flink("ModuleNotFoundError: No module named 'maskmill.transforms.runtime.versions'"),

@@ -1,16 +1,13 @@
 """Builds on a standalone Spark cluster, with all data on S3. They fail, and don't skip, if it won't start."""
 
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import psutil
 import pytest
 
 from maskmill.pipeline.runners.beam_options import SPARK_JOB_SERVER_OPTIONS
-from maskmill.pipeline.runners.watching import rest_call
-from support import ROOT
+from maskmill.pipeline.runners.job_server_jar import job_server_jar
+from maskmill.schemas import storage
 from support.cluster_jobs import (
     assert_only_loopback,
     assert_options_are_known,
@@ -28,11 +25,7 @@ pytestmark = pytest.mark.spark
 
 @pytest.fixture(scope="module")
 def jar():
-    return Path(
-        subprocess.check_output(
-            [sys.executable, ROOT / "deploy/job_server/build.py", "spark"], text=True
-        ).strip()
-    )
+    return job_server_jar("spark")
 
 
 @pytest.fixture(scope="module")
@@ -41,38 +34,23 @@ def cluster(tmp_path_factory, submitter, jar):
         yield cluster
 
 
-def kept_data(page):
-    try:
-        (application,) = rest_call(f"{page}/api/v1/applications")
-        return rest_call(f"{page}/api/v1/applications/{application['id']}/storage/rdd")
-    except (OSError, ValueError):  # the driver is starting
-        return []
-
-
-@pytest.mark.parametrize(
-    ("objective", "options", "level"),
-    [("mlm", [], "Disk Memory"), ("nsp", ["--storage_level=DISK_ONLY"], "Disk Serialized")],
-)
-def test_the_manuals_command_gives_the_local_dataset(cluster, submitter, jar, objective, options, level):
-    (master, group), output = cluster, f"{submitter.bucket}/{objective}"
-    placeholders = {"s3://bucket/shards": output, "s3://bucket": submitter.bucket, "job-server.jar": jar}
-    placeholders |= {"spark://master:7077": master}
+def test_the_manuals_command_gives_the_local_dataset_and_opens_no_page(cluster, submitter):
+    (master, group), output = cluster, f"{submitter.bucket}/shards"
+    placeholders = {"s3://bucket": submitter.bucket, "spark://master:7077": master}
     arguments = manual_arguments("docs/spark.md", "spark://master:7077", placeholders)
-    build = submitter.start(*arguments, *submitter.recipe(objective), "--parallelism=4", *options)
-    page = re.fullmatch(r"Submitting \S+ to Spark at .* (http://\S+)\n", build.stderr.readline())[1]
+    build = submitter.start(*arguments, *submitter.recipe("mlm"), "--parallelism=4")
 
-    kept = wait_for(lambda: kept_data(page), process=build, pause=0.3)
-    assert all(data["storageLevel"].startswith(level) for data in kept)
-    # The master, the worker, the job server, the driver and the executor have 11. The others are for Python.
-    assert_only_loopback(
-        [*processes_in_group(group), *psutil.Process(build.pid).children()], more_ports_than=11
-    )
+    wait_for(lambda: storage.list_files(f"{output}/.maskmill-work/tasks"), process=build, pause=0.3)
+    (job_server,) = psutil.Process(build.pid).children()
+    # The master, the worker, the job server, the driver and the executor have 10. The others are for Python.
+    assert_only_loopback([*processes_in_group(group), job_server], more_ports_than=10)
+    assert not any(4040 <= own.laddr.port <= 4056 for own in job_server.net_connections())
 
     status, _, messages = finish(build)
     assert status == 0, messages
-    assert re.search(r"^\[\d:\d\d\] Stage \d: \d+%$", messages, re.M)
-    assert [line for line in messages.splitlines() if not line.startswith("[")] == []
-    assert_same_dataset(output, submitter.built_locally(objective))
+    assert re.search(r"^\[\d:\d\d\] (Tokenizing|Writing): \d+%$", messages, re.M)
+    assert [line for line in messages.splitlines()[1:] if not line.startswith(("[", "maskmill: note"))] == []
+    assert_same_dataset(output, submitter.built_locally("mlm"))
 
 
 def test_the_job_servers_options_are_known(jar, tmp_path):

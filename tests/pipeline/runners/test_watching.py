@@ -5,15 +5,16 @@ import threading
 import types
 
 import pytest
+from apache_beam.options.pipeline_options import PipelineOptions
 
-from maskmill.pipeline import build
-from maskmill.pipeline.runners import flink, spark, watching
-from maskmill.pipeline.runners.clusters import cluster_pipeline, prepare_cluster
-from maskmill.pipeline.runners.watching import NO_WORKER, Cluster, Status, watched
-from maskmill.schemas import Config, MaskmillError
+from maskmill.pipeline.runners import flink, watching
+from maskmill.pipeline.runners.watching import NO_WORKER, Cluster, Stalled, watch
+from maskmill.schemas import MaskmillError, UsageError
+from maskmill.transforms.runtime import reports
+from maskmill.transforms.runtime.destination import Destination
 from support.cluster_jobs import wait_for
+from support.plans import options_for
 from support.serving import in_a_thread
-from support.toy import write_jsonl, write_tokenizer
 
 pytestmark = [pytest.mark.once, pytest.mark.usefixtures("only_loopback")]
 
@@ -21,17 +22,11 @@ pytestmark = [pytest.mark.once, pytest.mark.usefixtures("only_loopback")]
 class JobManager:
     """Answers as Flink's REST API does, with only the keys that are read."""
 
-    def __init__(self, slots=(8, 8), config=None, jars=("/flink/lib/beam-runners-flink-1.20-2.77.0.jar",)):
-        config = {"classloader.resolve-order": "parent-first"} if config is None else config
+    def __init__(self, slots=(8, 8), config=None, version="1.19.2"):
         self.pages = {
-            "/overview": {"flink-version": "1.19.2", "slots-total": sum(slots)},
-            "/taskmanagers": {
-                "taskmanagers": [
-                    {"slotsNumber": count, "memoryConfiguration": {"taskOffHeap": 2**31}} for count in slots
-                ]
-            },
-            "/jobmanager/config": [{"key": key, "value": value} for key, value in config.items()],
-            "/jobmanager/environment": {"classpath": [*jars, "/flink/lib/flink-dist-1.19.2.jar"]},
+            "/overview": {"flink-version": version, "slots-total": sum(slots)},
+            "/taskmanagers": {"taskmanagers": [{"slotsNumber": count} for count in slots]},
+            "/jobmanager/config": [{"key": key, "value": value} for key, value in (config or {}).items()],
         }
 
     def answer(self, method, path, *_):
@@ -39,22 +34,10 @@ class JobManager:
         return (200, self.pages[path], {}) if is_known else (404, {"errors": [f"Not found: {path}"]}, {})
 
 
-def flink_options(server):
-    return [
-        "--runner=Flink",
-        f"--flink_master={server.url}",
-        "--job_endpoint=127.0.0.1:9",
-        "--environment_type=PROCESS",
-    ]
-
-
-def fitted(server, *arguments, text_bytes=1):
-    with (
-        in_a_thread(server),
-        cluster_pipeline([*flink_options(server), *arguments], locations=[]) as pipeline,
-    ):
-        prepare_cluster(pipeline, text_bytes)
-        options = pipeline.options.get_all_options()
+def fitted(server, *arguments):
+    with in_a_thread(server):
+        own = ["--runner=Flink", f"--flink_master={server.url}", "--job_endpoint=127.0.0.1:9"]
+        options = options_for([*own, "--environment_type=PROCESS", *arguments])
     return options["parallelism"], int(options["sdk_worker_parallelism"]), options["flink_version"]
 
 
@@ -65,31 +48,14 @@ def test_a_job_gets_all_slots_a_python_for_each_and_the_clusters_version_unless_
         1,
         "1.20",
     )
-    assert "warning" not in capsys.readouterr().err
+    assert "maskmill:" not in capsys.readouterr().err
 
 
-def test_a_large_corpus_gets_tasks_that_take_turns_and_too_few_are_warned_of(capsys):
-    assert fitted(JobManager(), text_bytes=10e9)[0] == 48
-    assert fitted(JobManager(), "--parallelism=40", text_bytes=10e9)[0] == 40
-    assert "warning" not in capsys.readouterr().err
-    assert fitted(JobManager(), "--parallelism=16", text_bytes=10e9)[0] == 16
-    assert "about 625 MB of text, so the job may run out of memory or hang" in capsys.readouterr().err
-
-
-def test_a_cluster_that_would_restart_python_is_told_the_setting(capsys):
-    fitted(JobManager(config={}, jars=()))
-    (warning,) = re.findall("warning: .*", capsys.readouterr().err)
-    assert (
-        "set classloader.resolve-order: parent-first and copy Beam's job server jar into Flink's lib/"
-        in warning
-    )
-
-
-def test_a_task_manager_without_off_heap_memory_is_told_the_setting(capsys):
-    server = JobManager()
-    server.pages["/taskmanagers"]["taskmanagers"][1]["memoryConfiguration"]["taskOffHeap"] = 0
-    fitted(server)
-    assert "may hang; set taskmanager.memory.task.off-heap.size: 2048m" in capsys.readouterr().err
+def test_flink_2_is_refused():
+    with pytest.raises(
+        UsageError, match=r"on Flink 2\.1 as a streaming job, .* use a cluster of Flink 1\.20"
+    ):
+        fitted(JobManager(version="2.1.0"))
 
 
 def test_no_slots_stop_the_build_unless_the_cluster_starts_its_own(monkeypatch):
@@ -100,81 +66,80 @@ def test_no_slots_stop_the_build_unless_the_cluster_starts_its_own(monkeypatch):
     assert fitted(JobManager(slots=(), config=config), "--parallelism=64") == (64, 4, "1.19")
 
 
-@pytest.mark.parametrize(("shards", "warns"), [(None, True), (17, True), (16, False)])
-def test_too_few_shards_are_warned_of_before_the_job(shards, warns, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("maskmill.pipeline.runners.job_server._CONNECT_TIMEOUT_SECONDS", 0.01)
-    corpus, config = (
-        write_jsonl(tmp_path / "c.jsonl", ["ba"]),
-        Config(tokenizer=write_tokenizer(tmp_path), num_shards=shards),
-    )
-    with in_a_thread(JobManager()) as server, pytest.raises(MaskmillError, match="no job server answers"):
-        build(corpus, tmp_path / "out", config, beam_options=flink_options(server))
-    assert ("make --num-shards a multiple of 16" in capsys.readouterr().err) == warns
-
-
-def vertices(running, finished=0):
-    """A job with four tasks for each vertex, up to the one whose name has `running`."""
-    names = [
-        "Impulse",
-        "MapPartition Tasks",
-        "MapPartition Tokenize",
-        "MapPartition Spill",
-        "MapPartition Cut",
-    ]
-    listed, state = [], "FINISHED"
-    for name in [*names, "GroupReduce", "MapPartition Mask"]:
-        state = "RUNNING" if running in name else state if state == "FINISHED" else "CREATED"
-        tasks = dict.fromkeys(("DEPLOYING", "INITIALIZING", "RUNNING", "FINISHED"), 0)
-        tasks |= {"FINISHED": finished, state: 4 - finished} if state == "RUNNING" else {state: 4}
-        metrics = {"write-records": tasks["FINISHED"]}
-        listed.append({"name": name, "status": state, "parallelism": 4, "tasks": tasks, "metrics": metrics})
-    return listed
-
-
-def test_flinks_vertices_become_a_stage_and_its_share():
-    assert flink.status_of(vertices("Tasks")) == Status("Starting workers", None, NO_WORKER)
-    assert flink.status_of(vertices("Tokenize", 1)) == Status("Tokenizing", 0.25)
-    assert flink.status_of(vertices("GroupReduce", 2)) == Status("Shuffling", 1)
-    assert flink.status_of(vertices("Mask", 3)) == Status("Writing", 0.75)
-    waiting = vertices("Mask")
-    waiting[-1]["tasks"]["RUNNING"] = 0
-    assert "no free slot" in flink.status_of(waiting).lack
-
-
-def test_sparks_stages_become_a_number_and_a_share():
-    def stage(number, state, done):
-        return {"stageId": number, "status": state, "numTasks": 8, "numCompleteTasks": done}
-
-    driver, executor = {"totalCores": 0}, {"totalCores": 4}
-    assert spark.status_of([stage(1, "ACTIVE", 2), stage(0, "COMPLETE", 8)], [executor]) == Status(
-        "Stage 2", 0.25
-    )
-    assert spark.status_of([stage(0, "ACTIVE", 0)], [driver, executor]).lack == NO_WORKER
-    assert "no executor" in spark.status_of([stage(0, "ACTIVE", 0)], [driver]).lack
+@pytest.mark.parametrize(
+    ("running", "has_workers", "lack"), [(0, True, flink._NO_SLOT), (1, False, NO_WORKER), (1, True, None)]
+)
+def test_flink_tells_whether_a_job_lacks_a_slot(running, has_workers, lack):
+    tasks = {"scheduled": 4, "deploying": 0, "initializing": 0, "running": running}
+    job = {"jid": "1", "name": "job", "state": "RUNNING", "start-time": 1, "tasks": tasks}
+    with in_a_thread(JobManager(version="1.20.3")) as server:
+        server.pages["/jobs/overview"] = {"jobs": [job]}
+        given = {"flink_master": server.url, "job_name": "job"}
+        (cluster := flink.FlinkCluster(given, PipelineOptions([], **given))).prepare()
+        assert cluster.lack(has_workers=has_workers) == lack
 
 
 @pytest.fixture
-def cluster():
-    cluster = Cluster({}, None, "job")
-    cluster.poll_seconds, cluster.cancelled = 0.005, threading.Event()
-    cluster.result = types.SimpleNamespace(state="RUNNING", cancel=cluster.cancelled.set)
-    return cluster
+def job(tmp_path, monkeypatch):
+    monkeypatch.setattr(watching, "_POLL_SECONDS", (0.005, 0.005))
+    monkeypatch.setattr(reports, "_ALIVE_SECONDS", 0)
+    destination, ended = Destination(folder=str(tmp_path), overwrite=False, recipe=""), threading.Event()
+    yield types.SimpleNamespace(
+        cluster=Cluster({}, PipelineOptions([])),
+        destination=destination,
+        monitor=reports.ClusterMonitor(destination=destination),
+        never_ends=ended.wait,
+    )
+    ended.set()
 
 
-def test_a_runner_that_tells_nothing_shows_its_state_and_the_time(cluster, capsys):
-    with watched(cluster):
-        assert re.fullmatch(r"\[0:\d\d\] Running\n", wait_for(lambda: capsys.readouterr().err))
+def test_the_work_folder_gives_the_stage_and_its_share(job, capsys):
+    job.cluster.slots = 64
+
+    def work():
+        shown = []
+
+        def until(text):
+            wait_for(lambda: shown.append(capsys.readouterr().err) or text in "".join(shown), pause=0.01)
+
+        job.monitor.start("Tokenizing", 0, "B", parts=4)
+        until("Starting workers")
+        job.destination.save("tasks/one", None)
+        job.monitor.advance(1)
+        until("Tokenizing")
+        job.monitor.start("Writing", 0, "", parts=6)
+        until("note")
+        return "".join(shown)
+
+    assert re.sub(r"\[0:\d\d\] ", "", watch(job.cluster, job.destination, work)).splitlines() == [
+        "Starting workers",
+        "Tokenizing: 25%",
+        "Writing: 0%",
+        "maskmill: note: 64 slots write only 6 shards; a lower --shard-tokens would use more",
+    ]
 
 
-def test_a_job_that_lacks_something_is_warned_of_once_and_then_cancelled(cluster, capsys, monkeypatch):
-    monkeypatch.setattr(watching, "_WARNING_SECONDS", 0)
+def test_what_a_job_lacks_is_noted_once_and_then_it_is_given_up(job, capsys, monkeypatch):
+    monkeypatch.setattr(watching, "_NOTE_SECONDS", 0)
     monkeypatch.setattr(watching, "_PATIENCE_SECONDS", 0.1)
-    cluster.status = lambda: Status("Starting workers", None, NO_WORKER)
+    job.cluster.lack = lambda has_workers: NO_WORKER
+    with pytest.raises(Stalled, match=r"was cancelled after .* as no Python worker"):
+        watch(job.cluster, job.destination, job.never_ends)
+    assert capsys.readouterr().err.count("note: the job is waiting, as no Python worker") == 1
 
-    def wait_until_finish():
-        assert cluster.cancelled.wait(60)
-        raise RuntimeError("it ended in state CANCELLED")
 
-    with pytest.raises(MaskmillError, match=r"was cancelled after .* as no Python worker"), watched(cluster):
-        wait_until_finish()
-    assert capsys.readouterr().err.count("warning: no Python worker") == 1
+def test_a_job_is_given_up_once_its_workers_are_silent_and_not_before(job, monkeypatch):
+    monkeypatch.setattr(watching, "_STALL_SECONDS", 30)
+    monkeypatch.setattr(watching._Watcher, "seconds", property(lambda _: 10 * len(looks)))
+    looks, read = [], reports.read_progress
+
+    def read_progress(destination):
+        looks.append(1)
+        if 10 <= len(looks) <= 20:  # before that, the job is in a queue
+            job.destination.save(f"reports/alive/{len(looks)}", 0)
+        return read(destination)
+
+    monkeypatch.setattr(watching, "read_progress", read_progress)
+    with pytest.raises(Stalled, match=r"no worker has got any further .* run the same command again"):
+        watch(job.cluster, job.destination, job.never_ends)
+    assert len(looks) == 23

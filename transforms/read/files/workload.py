@@ -22,9 +22,9 @@ from maskmill.transforms.read.streams.input_file import FileSlice
 
 #: How many workers share a large compressed file where their real number isn't known.
 CLUSTER_WORKERS = 16
-_SMALLEST, _LARGEST = 2**21, 2**26
+_SMALLEST, _LARGEST = 2**21, 2**29
 #: A corpus gets at least half of `_FEWEST_TASKS`, and then tasks of `_USUAL` size until there are `_MANY_TASKS`:
-#: enough to keep 200 workers busy to the end. Each task leaves a file that every shard must open.
+#: enough to keep 200 workers busy to the end. Each task leaves a run, which every group of shards reads from.
 _FEWEST_TASKS, _USUAL, _MANY_TASKS = 64, 2**24, 2048
 _BYTES_PER_FILE = 2**13  # opening a file costs about as much as reading this
 _COMPRESSED = (*compression.SUFFIXES, ".tgz", ".tbz2", ".txz", ".tzst", ".zip")

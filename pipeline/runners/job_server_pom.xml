@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- The libraries of Beam's job servers. build.py fetches them. -->
+<!-- The libraries of Beam's job servers. job_server_jar.py fetches them. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>maskmill</groupId>
