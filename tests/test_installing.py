@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 
@@ -12,21 +11,15 @@ from support import ROOT
 from support.building import build_toy
 from support.decoded import manifest_of
 from support.toy import toy_documents, write_jsonl, write_tokenizer
+from support.wheel import PACKAGES, install_wheel
 
 pytestmark = pytest.mark.once
 
 
 def test_an_installed_wheel_builds_beside_a_users_own_modules(tmp_path):
-    source, site, work = tmp_path / "source", tmp_path / "site", tmp_path / "work"
-    for name in ("schemas", "transforms", "pipeline", "loader", "training"):
-        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, source)
-    subprocess.run(
-        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, source], check=True
-    )
+    site, work = install_wheel(tmp_path), tmp_path / "work"
     installed = {path.relative_to(site / "maskmill") for path in (site / "maskmill").rglob("*.py")}
-    assert installed == {path.relative_to(source) for path in source.glob("[slpt]*/**/*.py")}
+    assert installed == {path.relative_to(ROOT) for name in PACKAGES for path in (ROOT / name).rglob("*.py")}
 
     tokenizer, corpus = write_tokenizer(work), write_jsonl(work / "corpus.jsonl", toy_documents(20))
     for name in ("transforms", "pipeline", "tokenizers"):

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 from maskmill.loader import Loader
+from maskmill.pipeline.cli import main
 from support.synthetic import bag, rows_of, write_dataset
 
 PROGRAM = """
@@ -32,3 +33,10 @@ def test_without_torch_numpy_works_and_the_rest_says_what_to_install(tmp_path):
     write_dataset(tmp_path, [20])
     output = subprocess.check_output([sys.executable, "-c", PROGRAM, tmp_path], text=True)
     assert output.split() == ["4", "8", "True", "True"]
+
+
+def test_without_the_train_extra_one_line_names_the_install_command(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "accelerate", None)
+    assert main(["train", "corpus", "--from", "model", "--output", "adapted"]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.endswith('pip install "maskmill[train]"')

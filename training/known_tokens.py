@@ -23,9 +23,13 @@ def record_tokenizer(model: Any, tokenizer: Any) -> None:
     model.maskmill_tokens = _tokens_of(tokenizer)
 
 
+def token_difference(model: Any, folder: str, manifest: Manifest) -> str | None:
+    return _difference(_known_tokens(model) or (), folder, manifest)
+
+
 def check_same_tokens(model: Any, folder: str, manifest: Manifest) -> None:
     """Raises `UsageError` if an id that both have stands for another token. A new model fits any dataset."""
-    if (known := _known_tokens(model)) and (difference := _difference(known, folder, manifest)):
+    if difference := token_difference(model, folder, manifest):
         raise UsageError(
             f"the model has learnt another vocabulary than the dataset's ({difference}); build with the model's "
             "tokenizer or, to change it, call transfer_vocabulary(model, old_tokenizer, new_tokenizer) first "

@@ -20,6 +20,7 @@ from maskmill.loader import Loader, MixtureLoader
 from maskmill.loader.batch_builder import BatchBuilder
 from maskmill.loader.batching.update import Update
 from maskmill.loader.mixture.sources import manifests_of, open_mixture, validation_folders
+from maskmill.loader.models.families import longest_row
 from maskmill.loader.models.form import Batch
 from maskmill.loader.options import BatchOptions
 from maskmill.schemas.errors import DataError, UsageError
@@ -95,8 +96,11 @@ class MaskedLMTrainer(Trainer):  # type: ignore[misc]
             refuse_settings(model, args)  # before `Trainer` fails on some of them in its own words
         callbacks = [_Follower(self), *(keywords.get("callbacks") or ())]
         super().__init__(model, args, **keywords | {"processing_class": tokenizer, "callbacks": callbacks})
-        self._is_sharded = self.is_deepspeed_enabled or self.is_fsdp_enabled
         self._head = Head(narrows=self._check_model())
+        longest = longest_row(self.model.config, self._manifests[0].special_ids.pad)
+        if longest and tokenizer is not None and keywords.get("processing_class") is None:
+            tokenizer.model_max_length = longest  # for truncation=True, when the model is used
+        self._is_sharded = self.is_deepspeed_enabled or self.is_fsdp_enabled
         self._saved: dict[str, Any] | None = None  # the data's state in the checkpoint that is being resumed
         self._created_schedule = False
         self._during_run = contextlib.ExitStack()
@@ -149,6 +153,11 @@ class MaskedLMTrainer(Trainer):  # type: ignore[misc]
     def loader(self) -> Loader | MixtureLoader:
         """Of the training data."""
         return self._run.loader
+
+    @property
+    def tokens(self) -> int:
+        """Trained on so far by all processes, without padding."""
+        return int(self._tokens)
 
     def train(self, resume_from_checkpoint: Any = None, *given: Any, **named: Any) -> Any:
         checkpoint = (
@@ -237,13 +246,13 @@ class MaskedLMTrainer(Trainer):  # type: ignore[misc]
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:
             phase = self.loader.phase if isinstance(self.loader, MixtureLoader) else 0
-            logs.update(tokens=int(self._tokens), phase=phase, mask_rate=self.loader.mask_rate)
+            logs.update(tokens=self.tokens, phase=phase, mask_rate=self.loader.mask_rate)
         super().log(logs, start_time)
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """A checkpoint starts with this call, so the data's state is there before the checkpoint counts as whole."""
         if _internal_call and self.is_in_train and output_dir and self.args.should_save:
-            run = {"step": self.state.global_step, "tokens": int(self._tokens), "pace": vars(self._pace)}
+            run = {"step": self.state.global_step, "tokens": self.tokens, "pace": vars(self._pace)}
             os.makedirs(output_dir, exist_ok=True)
             Path(output_dir, TRAINER_STATE).unlink(missing_ok=True)  # an earlier run's
             Path(output_dir, DATA_STATE).write_text(json.dumps(self.loader.state_dict() | {"run": run}))

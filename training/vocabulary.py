@@ -10,6 +10,7 @@ import torch
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from maskmill.schemas.errors import UsageError
+from maskmill.training.known_tokens import record_tokenizer
 
 #: For each role of a special token, the one that does its job in a tokenizer without it.
 _ROLES = {"mask": "", "pad": "", "unk": "", "cls": "bos", "sep": "eos", "bos": "cls", "eos": "sep"}
@@ -60,6 +61,7 @@ def transfer_vocabulary(model: Any, old_tokenizer: Any, new_tokenizer: Any) -> N
     for name, module in _skeleton(model).named_modules():
         for attribute in (a for a in _ATTRIBUTES if a in vars(module) and name in modules):
             setattr(modules[name], attribute, getattr(module, attribute))
+    record_tokenizer(model, new_tokenizer)
 
 
 class _Spelling:

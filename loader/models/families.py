@@ -55,13 +55,19 @@ class ModelInputs:
 
 def inputs_for(config: Any, manifest: Manifest, attention: str | None = None) -> ModelInputs:
     """Raises `UsageError` unless the model can be trained correctly on the dataset."""
-    _check_is_encoder(config)
-    obstacle = _obstacle_to_packing(config)
+    check_is_encoder(config)
+    obstacle = obstacle_to_packing(config)
     if obstacle and packs_rows(manifest.config):
         raise UsageError(f"{obstacle}; {UNPACKED_REMEDY}")
     _check_tokens(config, manifest)
     _check_attention(config, attention)
-    first_position = _first_position(config, manifest)
+    length, pad = manifest.config.max_seq_length, manifest.special_ids.pad
+    first_position = _first_position(config, pad)
+    if (longest := longest_row(config, pad)) and length > longest:
+        raise UsageError(
+            f"rows of {length} tokens are too long for the model; build with max_seq_length={longest} "
+            f"or, for a new model, set max_position_embeddings to {length + first_position}"
+        )
     keywords = {"input_ids": "input_ids", "labels": "labels"} | _pair_keywords(config, manifest)
     if obstacle:
         return ModelInputs(keywords=keywords, mask_kind="padding")
@@ -104,7 +110,7 @@ def _check_attention(config: Any, attention: str | None) -> None:
         )
 
 
-def _check_is_encoder(config: Any) -> None:
+def check_is_encoder(config: Any) -> None:
     kind = getattr(config, "model_type", None)
     if not isinstance(kind, str):
         raise UsageError(f"model_config can't be a {type(config).__name__}; give model.config")
@@ -128,7 +134,7 @@ def _has_own_code(config: Any) -> bool:
     return names_code or not type(config).__module__.startswith("transformers.models.")
 
 
-def _obstacle_to_packing(config: Any) -> str | None:
+def obstacle_to_packing(config: Any) -> str | None:
     kind = config.model_type
     if _has_own_code(config):
         return "this model has code of its own, which may let the sequences of a packed row see each other"
@@ -143,18 +149,16 @@ def _obstacle_to_packing(config: Any) -> str | None:
     return None
 
 
-def _first_position(config: Any, manifest: Manifest) -> int:
-    """Also checks that the model has positions for a whole row."""
-    first = manifest.special_ids.pad + 1 if config.model_type in _POSITIONS_FOLLOW_PAD_ID else 0
+def longest_row(config: Any, pad: int) -> int | None:
+    """For which the model has positions, if it has a limit."""
+    positions = getattr(config, "max_position_embeddings", None)
+    return positions - _first_position(config, pad) if positions else None
+
+
+def _first_position(config: Any, pad: int) -> int:
     if config.model_type == "mpnet":
-        first = 2  # its code takes the pad id to be 1, whatever the config says
-    length, positions = manifest.config.max_seq_length, getattr(config, "max_position_embeddings", None)
-    if positions and length + first > positions:
-        raise UsageError(
-            f"rows of {length} tokens are too long for the model; build with max_seq_length={positions - first} "
-            f"or, for a new model, set max_position_embeddings to {length + first}"
-        )
-    return first
+        return 2  # its code takes the pad id to be 1, whatever the config says
+    return pad + 1 if config.model_type in _POSITIONS_FOLLOW_PAD_ID else 0
 
 
 def _pair_keywords(config: Any, manifest: Manifest) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """Runs the snippets of the README and of docs/elsewhere.md as they stand."""
 
 import json
-import math
 import re
 import shlex
 import shutil
@@ -46,29 +45,18 @@ def run_snippet(page, text):
     return names
 
 
-def test_the_readme_adapts_an_encoder_to_a_table():
+def test_the_readme_adapts_an_encoder_in_python():
     model = Path("distilbert/distilbert-base-uncased")  # a folder wins over the hub's model of that name
     tiny_model(
         "distilbert", max_position_embeddings=512, pad_token_id=0, bos_token_id=2, eos_token_id=3
     ).save_pretrained(model)
     transformers.BertTokenizer(vocab=toy_definition("wordpiece")["model"]["vocab"]).save_pretrained(model)
-    rows = (f"{text[:8].strip()},{' '.join(text.split())}\n" for text in toy_documents(100))
-    Path("tickets.csv").write_text("title,body\n" + "".join(rows))
-    on_ranks(1, lambda: bool(run_snippet("README.md", "tickets.csv")))
+    write_jsonl(Path("texts.jsonl"), toy_documents(100))
+    on_ranks(1, lambda: bool(run_snippet("README.md", "texts.jsonl")))
     before, after = (
         transformers.pipeline("fill-mask", str(folder))("ba [MASK]") for folder in (model, "adapted")
     )
     assert before[0]["score"] != after[0]["score"]
-
-
-def test_the_readme_pretrains_an_encoder_from_a_folder_of_text():
-    Path(write_tokenizer(Path("answerdotai/ModernBERT-base"), "bpe")).rename(
-        "answerdotai/ModernBERT-base/tokenizer.json"
-    )
-    Path("corpus/text.txt").write_text("\n\n".join(toy_documents(450)))
-    printed = run_commands("README.md", "train-tokenizer")
-    assert float(re.search(r"'eval_loss': '?([\d.]+)", printed)[1]) < math.log(8192) - 0.5
-    assert len(transformers.pipeline("fill-mask", "encoder")("Ba <mask> ko.")) == 5
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import pytest
 
 from maskmill.loader import check_model
 from maskmill.schemas import UsageError
-from maskmill.training.known_tokens import record_tokenizer
+from maskmill.training import transfer_vocabulary
 from support.building import build_toy
 from support.notes import noted
 from support.tiny_models import tiny_model, transformers
@@ -39,7 +39,7 @@ def test_a_pretrained_model_with_other_tokens_is_refused_unless_that_is_meant(sh
         with pytest.raises(UsageError, match=r"2 ids differ.*transfer_vocabulary.*check_vocabulary=False"):
             check()
         assert check(check_vocabulary=False)
-    record_tokenizer(model, tokenizer_of(TOKENS))
+    transfer_vocabulary(model, tokenizer_of(SWAPPED), tokenizer_of(TOKENS))
     assert check_model(model, shards)
 
 
