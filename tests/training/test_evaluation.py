@@ -4,8 +4,6 @@ import random
 
 import pytest
 
-pytest.importorskip("transformers")
-
 from maskmill.schemas import DataError
 from maskmill.training import transfer_vocabulary
 from maskmill.training.evaluation import Candidate, compare

@@ -2,11 +2,11 @@ import copy
 
 import pytest
 
-pytest.importorskip("transformers")
-
+from maskmill.loader import check_model
 from maskmill.pipeline import train_tokenizer
 from maskmill.schemas import UsageError
 from maskmill.training import transfer_vocabulary
+from support.building import build_toy
 from support.tiny_models import FAMILIES as MODELS
 from support.tiny_models import tiny_model, torch, transformers
 from support.toy import FAMILIES, toy_definition, toy_documents
@@ -106,6 +106,19 @@ def test_an_extension_keeps_every_old_row_and_the_tie(family, tmp_path):
     assert weight is model.get_output_embeddings().weight
     assert (len(weight), weight.dtype, weight.requires_grad) == (len(old) + 40, torch.bfloat16, True)
     assert torch.equal(weight[: len(old)], rows[: len(old)])
+
+
+def test_a_pretrained_model_fits_the_new_tokenizers_dataset_only_after_the_transfer(tmp_path):
+    old, texts = toy_tokenizer("wordpiece"), toy_documents(50)
+    for part in (model_for(old), old):
+        part.save_pretrained(tmp_path / "model")
+    train_tokenizer(iter(texts), tmp_path / "new", like=old, vocab_size=200)
+    shards = build_toy(tmp_path, texts, tokenizer=tmp_path / "new")
+    model = transformers.AutoModelForMaskedLM.from_pretrained(tmp_path / "model")
+    with pytest.raises(UsageError, match="another vocabulary"):
+        check_model(model, shards)
+    transfer_vocabulary(model, old, transformers.AutoTokenizer.from_pretrained(tmp_path / "new"))
+    assert check_model(model, shards)
 
 
 def test_a_tokenizer_that_isnt_the_models_is_refused():
