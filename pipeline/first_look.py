@@ -17,7 +17,12 @@ from maskmill.transforms.read.files.workload import Workload
 from maskmill.transforms.read.formats.format import format_by_name
 from maskmill.transforms.read.streams import compression
 from maskmill.transforms.read.streams.token_ids import for_reading
-from maskmill.transforms.review.corpus import option_doubts, token_doubts
+from maskmill.transforms.review.corpus import (
+    MOST_VALIDATION_TOKENS,
+    option_doubts,
+    token_doubts,
+    too_much_validation,
+)
 from maskmill.transforms.review.rows import foreseen_doubts
 from maskmill.transforms.tokenize.pieces import DocumentTokenizer
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
@@ -25,12 +30,17 @@ from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
 #: Less text is tokenized in a few seconds, and then judged as a whole.
 WORTH_A_SAMPLE = 2**26
 _PLACES, _FEWEST_PLACES = 8, 4
+_MOST_BYTES_FOR_A_TOKEN = 16  # of a file, which may hold other fields too
 _TOKENIZED_BYTES = 2**15  # of each place
 
 
 def look_first(workload: Workload, tokenizer: Tokenizer, config: Config) -> None:
     """A build that stops anyway also takes the sample, so that its message lists all that can be seen."""
     doubts = [*tokenizer.doubts, *option_doubts(config, workload.tally.counts)]
+    if (
+        held_out := config.validation_fraction * workload.text_bytes / _MOST_BYTES_FOR_A_TOKEN
+    ) > MOST_VALIDATION_TOKENS:
+        doubts.append(too_much_validation(held_out))
     listed = [doubt for doubt, _ in workload.tally.recorded_doubts()]
     will_stop = any(doubt.allow not in (config.allow or ()) for doubt in [*listed, *doubts])
     if will_stop or workload.text_bytes >= WORTH_A_SAMPLE:

@@ -45,7 +45,7 @@ _NEED_TEXT = (
     *("text_field", "objective", "exclude_overlap", "documents", "document_separator", "sentences"),
     "normalize",
 )
-_LISTS = ("keep_tokens", "where")
+_LISTS = ("keep_tokens", "where", "validation_where")
 
 #: The options that say how a file becomes documents.
 READING_OPTIONS = (
@@ -136,6 +136,8 @@ class Config:
 
     sources_by: str | None = None
     validation_fraction: float = 0.0
+    validation_by: str | None = None
+    validation_where: Sequence[str] | None = None
     validation_masked_lm_prob: float | None = None
     dedup: bool = False
 
@@ -176,6 +178,12 @@ class Config:
             )
         if self.validation_fraction == 1:
             raise UsageError("--validation-fraction 1 leaves nothing to train on; use a value below 1")
+        if self.validation_by and not self.validation_fraction:
+            raise UsageError("--validation-by groups the records for --validation-fraction; give that too")
+        if self.validation_where and self.validation_fraction:
+            raise UsageError(
+                "--validation-where and --validation-fraction both make the validation split; give one"
+            )
         if self.shard_tokens < self.max_seq_length:
             raise UsageError(
                 f"--shard-tokens {self.shard_tokens} is less than one row; use {self.max_seq_length} or more"

@@ -22,6 +22,7 @@ ALLOWABLE = {
     "tokenizer-settings": "using a cached tokenizer whose settings the hub didn't deliver",
     "mixed-tokenizers": "tokenizing with several versions of the tokenizers library",
     "empty-validation": "asking for a validation split that comes out empty",
+    "near-copies": "not looking for near copies of a validation split that is too large for that",
     "mask-rate": "predicting fewer tokens than --masked-lm-prob asks for",
     "truncation": "cutting off over 25% of the text to fit it into pairs",
     "skewed-labels": "labelling over 70% of the pairs 1",

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from maskmill.schemas.config import Config
 from maskmill.schemas.doubts import Doubt
 
 #: Skipped records beyond this many are counted but not listed, so that the list fits one Beam element.
@@ -13,6 +14,8 @@ SAMPLES = 2
 #: Followed by a version of `tokenizers`, counts the documents that it tokenized. A worker's may not be the submitter's.
 TOKENIZED_WITH = "tokenized_with."
 VALIDATION_FILES = "in.validation_files"
+#: Counts the validation sequences that are mostly text which many training documents have.
+COMMON_PASSAGES = "in.common_validation_sequences"
 #: Followed by a name, a count that only serves to judge the build, and is not stored.
 REVIEWED = "reviewed."
 #: Followed by any other name, a count of the whole input in the manifest of one of its sources.
@@ -115,6 +118,11 @@ class Tally:
 
 def has_validation_input(counts: Counter[str]) -> bool:
     return bool(counts[VALIDATION_FILES] or counts[CORPUS + VALIDATION_FILES])
+
+
+def holds_out(config: Config, counts: Counter[str]) -> bool:
+    """Whether a build was asked for a validation split."""
+    return bool(config.validation_fraction or config.validation_where) or has_validation_input(counts)
 
 
 def opening(document: bytes) -> str:

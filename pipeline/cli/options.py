@@ -98,11 +98,17 @@ _GROUPS = {
         "min_tokens": _count("drop documents with fewer tokens"),
         "max_tokens": _count("drop documents with more tokens"),
         "exclude": _text("FILE", "drop the documents whose ids this file lists, one on each line"),
-        "exclude_overlap": _text("INPUT", "drop documents that share 13 words in a row with this text"),
+        "exclude_overlap": _text(
+            "INPUT", "drop documents that hold 13 words in a row, or an item, of this text"
+        ),
     },
     "dataset": {
         "sources_by": _text("FIELD", "write a dataset for each value of this field, in OUTPUT/VALUE/"),
         "validation_fraction": _share("share of documents held out, chosen by content"),
+        "validation_by": _text("FIELD", "with that: records with the same value go to the same split"),
+        "validation_where": _text(
+            "CONDITION", "hold out the records such as 'split == dev'", action="append"
+        ),
         "dedup": switch("drop exact duplicates of a document"),
         "seed": _count("seed of every random choice"),
         "shard_tokens": _count("stored tokens in a shard"),

@@ -20,7 +20,7 @@ from maskmill.schemas import storage
 from maskmill.schemas.config import Config
 from maskmill.schemas.tally import Tally, opening
 from maskmill.transforms.read import FileSlice, TextKind, read_slice
-from maskmill.transforms.read.streams.cleaning import SourcedText, like
+from maskmill.transforms.read.streams.cleaning import like
 from maskmill.transforms.tokenize.sentences import piece_texts
 
 #: About how much text is read, and how much of it is tokenized.
@@ -175,8 +175,8 @@ def _probe(file_slice: FileSlice, represents: float, budget: float, config: Conf
         else:
             found.stored_bytes, found.scale = file_slice.stored_bytes, represents / _weight(file_slice)
     found.seconds = time.thread_time() - started
-    for text in (text for text in found.texts if isinstance(text, SourcedText)):
-        found.sources[text.value].update(documents=1, text_bytes=len(text))
+    for text in (text for text in found.texts if config.sources_by):
+        found.sources[getattr(text, "value", "")].update(documents=1, text_bytes=len(text))
     found.openings = [opening(text) for text in found.texts[:2]]
     if weight > (held := max(2 * budget, SAMPLE_BYTES)):  # one document can be 256 MiB
         found.stride = int(2 * weight / held)

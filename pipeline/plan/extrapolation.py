@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from maskmill.pipeline.plan.corpus_sample import CorpusSample, filters_whole_documents
 from maskmill.pipeline.plan.trial import Stored, Tokenized, store_sample, tokenize_sample
@@ -10,14 +10,19 @@ from maskmill.schemas.config import Config, makes_pairs
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.manifest import SPLITS
 from maskmill.schemas.tally import Tally
+from maskmill.transforms.leaks.choice import choose
+from maskmill.transforms.leaks.dropping import Dropped, census_without
+from maskmill.transforms.leaks.search import index_validation, search_training
 from maskmill.transforms.mask.masked_shard import tokenizer_weights
 from maskmill.transforms.shuffle.layout import ShardPlan, plan_shards
 from maskmill.transforms.shuffle.sources import plan_unjudged
+from maskmill.transforms.tokenize.blocks import VALIDATION_BIT, column
 from maskmill.transforms.tokenize.census import Census
 from maskmill.transforms.tokenize.filters import Exclusions
 from maskmill.transforms.tokenize.source_counts import check_values, source_number
-from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
+from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, Vocabulary
 
+_NO_VALIDATION: dict[str, Any] = {"validation_fraction": 0, "validation_by": None, "validation_where": None}
 _SIZES = ("documents", "text_bytes", "tokens")
 
 
@@ -35,14 +40,18 @@ def extrapolate(
 ) -> Extrapolated:
     trial, held_out = config, config.validation_fraction
     if not sample.is_everything:  # it shows too few duplicates and held-out documents to count them
-        trial = dataclasses.replace(config, dedup=False, validation_fraction=0, sources_by=None)
-        held_out = held_out or min(
-            0.999, exclusions.validation_bytes / max(1, sample.counts["in.text_bytes"])
+        trial = dataclasses.replace(config, dedup=False, sources_by=None, **_NO_VALIDATION)
+        marked = sum(
+            len(text.content) for text in sample.texts if getattr(text.content, "is_held_out", False)
         )
+        given = exclusions.validation_bytes or (marked and marked * sample.scale)
+        held_out = held_out or min(0.999, given / max(1, sample.counts["in.text_bytes"]))
         exclusions = dataclasses.replace(exclusions, validation_ids=exclusions.validation_ids[:0])
     texts = sample.texts[:1] if makes_pairs(config) and sample.counts["in.documents"] == 1 else sample.texts
     weights = tokenizer_weights(config, tokenizer)
     tokenized = tokenize_sample(texts, tokenizer, trial, exclusions)
+    if sample.is_everything and tokenized.census.tokens["validation"]:
+        tokenized = _without_near_copies(tokenized, tokenizer.vocabulary, config)
     census = tokenized.census
     if not sample.is_everything and not census.tokens.total():
         raise DataError("the sample has no text to tokenize; check the input, --text-field and any filters")
@@ -88,13 +97,23 @@ def extrapolate(
     return Extrapolated(Counter({**counts, **read, **replaced}), tokenized, shards, seconds, sources, [])
 
 
+def _without_near_copies(tokenized: Tokenized, vocabulary: Vocabulary, config: Config) -> Tokenized:
+    block, census = tokenized.block, tokenized.census
+    held_out = index_validation(block.filter(column(block, "key") >= VALIDATION_BIT), vocabulary, config)
+    found = search_training(block, held_out.known, vocabulary)
+    choice = choose(held_out, lambda: [found], census, config)
+    return dataclasses.replace(
+        tokenized, block=Dropped.of(choice).left_of(block), census=census_without(census, choice, config)
+    )
+
+
 def _source_sizes(
     sample: CorpusSample, tokenizer: Tokenizer, config: Config, exclusions: Exclusions
 ) -> dict[str, dict[str, int]]:
     """Languages differ in their tokens for a byte, so each gets its own rate if the trial has text of it."""
     check_values(sample.sources)
     census = tokenize_sample(
-        sample.texts, tokenizer, dataclasses.replace(config, validation_fraction=0), exclusions
+        sample.texts, tokenizer, dataclasses.replace(config, **_NO_VALIDATION), exclusions
     ).census
     by_group, offered, sizes = census.sources.by_group(), Counter[str](), {}
     for text in sample.texts:

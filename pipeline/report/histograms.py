@@ -6,12 +6,14 @@ import itertools
 import numpy as np
 
 from maskmill.pipeline.verify.dataset_reader import DatasetReader, batches_of
+from maskmill.pipeline.verify.overlap import Finder, Overlap, Search, fingerprints
 from maskmill.schemas.config import masks_per_row
 from maskmill.schemas.manifest import Manifest, Shard, shards_of
 from maskmill.transforms.numeric.arrays import Int64s
 
 #: Record batches read, of about 1 MB each.
 SAMPLED_BATCHES = 48
+_VALIDATION_BATCHES = 3
 _BINS = 32
 
 
@@ -39,6 +41,7 @@ class Histograms:
     #: The share of tokens predicted, by position in the row. Bins that no row reaches are left out.
     mask_positions: list[Bin]
     weighted_words: list[WeightedWord]  # the other text, and then the commonest first
+    overlap: Overlap | None  # of validation with the sampled rows
 
 
 def histograms(dataset: DatasetReader) -> Histograms:
@@ -46,8 +49,15 @@ def histograms(dataset: DatasetReader) -> Histograms:
     sequences, rows, predictions = np.zeros((3, size + 1), np.int64)  # by length, or by position
     tokens, predicted = np.zeros((2, manifest.vocab_size), np.int64)  # by id
     masks = masks_per_row(manifest.config, "train")
+    held_out = (
+        fingerprints(dataset.batch_holding(shard, rows.start), manifest)
+        for shard in shards_of(manifest, "validation")
+        for _, rows in batches_of(shard)
+    )
+    search = Search(list(itertools.islice(held_out, _VALIDATION_BATCHES)))
+    finder = Finder(search.wanted)
     for shard, row in _sampled_batches(manifest):
-        batch = dataset.batch_holding(shard, row)
+        finder.add(batch := dataset.batch_holding(shard, row), manifest)
         sequences += np.bincount(batch.sequence_lengths, minlength=size + 1)
         rows += np.bincount(batch.row_lengths, minlength=size + 1)
         predictions += np.bincount(batch.positions, minlength=size + 1)
@@ -68,6 +78,7 @@ def histograms(dataset: DatasetReader) -> Histograms:
             if among.value
         ],
         weighted_words=_weighted_words(dataset, tokens, predicted, masks),
+        overlap=search.overlap(finder.is_found),
     )
 
 

@@ -25,6 +25,7 @@ _FILTERS = {
     "too_short": "Under --min-tokens",
     "too_long": "Over --max-tokens",
     "excluded": "Listed in --exclude",
+    "in_validation": "Copies of validation documents",
     "overlapping": "Overlapping with --exclude-overlap",
 }
 
@@ -41,6 +42,7 @@ def render_page(
         _weights(plots),
         _examples(manifest, examples, decoder),
         f'<div class="pair">{_counts(manifest)}{_splits(manifest)}</div>',
+        _overlap(manifest, plots),
         _listing("How two documents begin, as they were read", manifest.samples, "notes"),
         _listing("Notes", notes_of(manifest), "notes"),
         _options(config),
@@ -173,6 +175,17 @@ def _splits(manifest: Manifest) -> str:
             columns[split]["Pairs labelled 1"] = f"{figures.labelled_1:.1%}"
     rows = [(name, *(column[name] for column in columns.values())) for name in columns["train"]]
     return _section("Splits", "What the shards store", _table(("", *columns), rows))
+
+
+def _overlap(manifest: Manifest, plots: Histograms) -> str:
+    if not plots.overlap:
+        return ""
+    rows = manifest.counts["train"]["rows"]
+    searched = f"{plots.sampled_rows:,} of {rows:,} training rows; maskmill verify searches all"
+    dropped = counted(manifest.counts["dropped"].get("in_validation", 0), "training document")
+    content = f"<p>{plots.overlap}. The build dropped {dropped} as copies of validation.</p>"
+    remark = f"Measured in {searched if plots.sampled_rows < rows else 'all training rows'}"
+    return _section("Overlap of the splits", remark, content)
 
 
 def _weights(plots: Histograms) -> str:

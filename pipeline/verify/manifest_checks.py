@@ -19,7 +19,7 @@ from maskmill.schemas.manifest import (
     flat_counts,
     stored_files,
 )
-from maskmill.schemas.tally import has_validation_input
+from maskmill.schemas.tally import holds_out
 
 
 def listing_faults(manifest: Manifest, kinds: TokenKinds) -> Iterator[Fault]:
@@ -32,7 +32,7 @@ def listing_faults(manifest: Manifest, kinds: TokenKinds) -> Iterator[Fault]:
     places = [(SPLITS.index(shard.split), shard.number, shard.part) for shard in manifest.shards]
     if any(first >= second for first, second in itertools.pairwise(places)):
         yield Fault(MANIFEST_NAME, "shards", "are not in order of split, number and part")
-    may_hold_out = manifest.config.validation_fraction or has_validation_input(flat_counts(manifest))
+    may_hold_out = holds_out(manifest.config, flat_counts(manifest))
     if not may_hold_out and any(shard.split != "train" for shard in manifest.shards):
         yield Fault(MANIFEST_NAME, "shards", "some are for validation, but validation_fraction is 0")
 

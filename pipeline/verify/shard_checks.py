@@ -12,6 +12,7 @@ from maskmill.pipeline.verify.dataset_reader import END_OF_STREAM, DatasetReader
 from maskmill.pipeline.verify.document_checks import DocumentChecks
 from maskmill.pipeline.verify.faults import Fault, FaultError
 from maskmill.pipeline.verify.mask_checks import MaskChecks, Sums
+from maskmill.pipeline.verify.overlap import MOST_NGRAMS, Finder, Fingerprints, fingerprints
 from maskmill.pipeline.verify.random_bs import RandomBs, pair_table
 from maskmill.pipeline.verify.repeats import Repeats
 from maskmill.pipeline.verify.row_checks import TokenKinds, check_rows
@@ -19,7 +20,7 @@ from maskmill.pipeline.verify.stored_batch import StoredBatch
 from maskmill.schemas import storage
 from maskmill.schemas.config import makes_pairs
 from maskmill.schemas.manifest import MANIFEST_NAME, Manifest, Shard
-from maskmill.transforms.numeric.arrays import Int64s
+from maskmill.transforms.numeric.arrays import Int64s, UInt64s
 
 _REMOTE_READ_BYTES = 2**24  # each read is a request
 
@@ -31,17 +32,27 @@ class Findings:
         self.faults: list[Fault] = []
         self.is_whole = True  # no fault stopped the reading
         self.sums, self.documents, self.random_bs = Sums(), DocumentChecks(), RandomBs()
+        self.fingerprints: list[Fingerprints] = []  # of a validation shard
+        self.found_ngrams = np.empty(0, np.int64)  # of a training shard, by their places among the wanted
 
 
 def check_shard(
     dataset: DatasetReader,
     kinds: TokenKinds,
     held_out: Int64s,
+    wanted: UInt64s,
     advance: Callable[[int], object] | None,
     number: int,
     shard: Shard,
 ) -> Findings:
-    """`number` is the shard's place in the manifest. `held_out` are sorted ids of documents that it must not have."""
+    """`number` is the shard's place in the manifest. `held_out` are sorted ids of documents that it must not have.
+
+    `wanted` are the n-grams of validation to look for.
+    """
+    finder, room = (
+        Finder(wanted),
+        MOST_NGRAMS * (shard.split == "validation" and shard.number == shard.part == 0),
+    )
     manifest, found, repeats, checksum = dataset.manifest, Findings(), Repeats(shard), hashlib.sha256()
     sums, hashes = found.sums, defaultdict[str, xxhash.xxh3_128](xxhash.xxh3_128)
     try:
@@ -66,6 +77,10 @@ def check_shard(
                 if a_ends is not None:
                     found.random_bs.add(pair_table(batch, manifest.frame, a_ends, entry.dupe, number))
                 found.documents.add(batch, manifest, shard.split, number, held_out)
+                finder.add(batch, manifest)
+                if room > 0:
+                    found.fingerprints.append(fingerprints(batch, manifest))
+                    room -= len(batch.ids)
                 sums.counts.update(_counts(batch, manifest))
                 _hash_values(batch, hashes)
             if take(len(END_OF_STREAM)).to_pybytes() != END_OF_STREAM:
@@ -75,6 +90,7 @@ def check_shard(
     except FaultError as error:
         found.faults, found.is_whole = [error.fault], False
         return found
+    found.found_ngrams = np.flatnonzero(finder.is_found)
     listed = "".join(f"{name} {hashes[name].hexdigest()}\n" for name in sorted(hashes))
     values_hash = xxhash.xxh3_128_hexdigest(listed.encode())
     for name, value in (("tokens", sums.counts["tokens"]), ("values_hash", values_hash)):

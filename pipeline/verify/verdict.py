@@ -4,6 +4,8 @@ import dataclasses
 import functools
 from typing import Any
 
+import numpy as np
+
 from maskmill.pipeline.console.escaping import printable
 from maskmill.pipeline.console.progress import progress_bar
 from maskmill.pipeline.console.summary import counted, entry_line, human_bytes
@@ -13,6 +15,7 @@ from maskmill.pipeline.verify.document_checks import DocumentChecks
 from maskmill.pipeline.verify.faults import Fault, FaultError
 from maskmill.pipeline.verify.manifest_checks import count_faults, listing_faults, statistical_faults
 from maskmill.pipeline.verify.mask_checks import SCHEME_CHECKS, Sums
+from maskmill.pipeline.verify.overlap import Fingerprints, Overlap, Search, is_leak
 from maskmill.pipeline.verify.random_bs import RandomBs
 from maskmill.pipeline.verify.row_checks import TokenKinds, token_kinds
 from maskmill.pipeline.verify.shard_checks import check_shard
@@ -34,6 +37,7 @@ class Verdict:
     bytes: int = 0
     #: The totals of each split. Empty unless every shard could be read to its end.
     splits: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    overlap: Overlap | None = None  # of validation with training
     faults: list[Fault] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)
 
@@ -86,6 +90,8 @@ def verdict_lines(verdict: Verdict) -> list[str]:
             expected = f" ({found['expected_rate']:.2%} expected)" if found["expected_rate"] else ""
             shares = (f"{found[f'{kind}_share']:.1%} {kind}" for kind in ("masked", "replaced", "kept"))
             lines.append(entry_line("", f"{found['rate']:.2%} predicted{expected}: {', '.join(shares)}"))
+    if verdict.overlap:
+        lines.append(entry_line("overlap", str(verdict.overlap)))
     if not verdict.faults:
         lines.append(entry_line("fingerprint", str(verdict.fingerprint)))
     lines += [entry_line("note", note) for note in verdict.notes]
@@ -97,21 +103,28 @@ def verdict_lines(verdict: Verdict) -> list[str]:
 def _check_shards(dataset: DatasetReader, kinds: TokenKinds, verdict: Verdict, workers: int) -> None:
     manifest, documents, is_whole = dataset.manifest, DocumentChecks(), True
     sums, random_bs = {split: Sums() for split in SPLITS}, {split: RandomBs() for split in SPLITS}
+    fingerprints: list[Fingerprints] = []
     size = sum(shard.bytes for shard in manifest.shards)
     workers = min(workers, len(manifest.shards), size // BYTES_PER_WORKER)
     # Each task gets a copy, which must not grow with the dataset.
     unlisted = DatasetReader(dataset.folder, dataclasses.replace(manifest, shards=()))
     with progress_bar("Verifying", size, "B") as advance, process_map(workers) as pooled:
         for split in ("validation", "train"):
+            search = Search(fingerprints)
+            is_found = np.zeros(len(search.wanted), np.bool_)
             shards = {number: shard for number, shard in enumerate(manifest.shards) if shard.split == split}
             own_progress = advance if workers <= 1 else None
-            check = functools.partial(check_shard, unlisted, kinds, documents.held_out(), own_progress)
+            check = functools.partial(
+                check_shard, unlisted, kinds, documents.held_out(), search.wanted, own_progress
+            )
             for shard, found in zip(shards.values(), pooled(check, shards, shards.values()), strict=True):
                 verdict.faults += found.faults
                 is_whole &= found.is_whole
                 sums[split].add(found.sums)
                 documents.merge(found.documents)
                 random_bs[split].merge(found.random_bs)
+                fingerprints += found.fingerprints
+                is_found[found.found_ngrams] = True
                 advance(0 if own_progress else shard.bytes)
     verdict.faults += documents.leaks(manifest)
     if not is_whole:
@@ -119,6 +132,9 @@ def _check_shards(dataset: DatasetReader, kinds: TokenKinds, verdict: Verdict, w
         return
     verdict.faults += [*documents.broken_documents(manifest), *count_faults(manifest, sums)]
     verdict.notes += documents.notes()
+    verdict.overlap = search.overlap(is_found)
+    if verdict.overlap and is_leak(verdict.overlap, manifest):
+        verdict.faults.append(Fault("validation shards", "", str(verdict.overlap)))
     for split in (split for split in SPLITS if sums[split].counts["rows"]):
         verdict.faults += statistical_faults(manifest, split, sums[split], kinds)
         verdict.faults += random_bs[split].faults(split)

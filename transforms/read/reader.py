@@ -13,9 +13,13 @@ from maskmill.transforms.read.corpus_checks import FORMAT
 from maskmill.transforms.read.files.members import Files, files_in
 from maskmill.transforms.read.files.relay import Relay
 from maskmill.transforms.read.files.shares import needs_a_pass, shared_files
+from maskmill.transforms.read.files.side_files import without_suffixes
 from maskmill.transforms.read.formats.format import Sniffed, boundary_of, formats
 from maskmill.transforms.read.formats.sniffing import sniff
+from maskmill.transforms.read.records.file_fields import FileFields
+from maskmill.transforms.read.records.where import other_fields
 from maskmill.transforms.read.streams import boundaries, limits
+from maskmill.transforms.read.streams.cleaning import BrokenRecord
 from maskmill.transforms.read.streams.input_file import FileSlice, InputFile, one_line
 
 #: Bounds the memory of a batch of very short documents.
@@ -57,13 +61,14 @@ def read_slices(
     before = reached = reported = (
         0  # the stored bytes of earlier slices, of all documents, of earlier batches
     )
+    file_fields = FileFields(config)
     for file_slice in slices:
-        with _opened(file_slice, config, tally, relay) as (source, files):
+        with _opened(file_slice, file_fields.record_config, tally, relay) as (source, files):
             for file, sniffed in files:
                 files_kind = TextKind(
                     formats()[sniffed.format].is_plain, file_slice.is_validation, bool(config.ids_field)
                 )
-                for group in filter(None, _documents(file, sniffed)):
+                for group in filter(None, _documents(file, sniffed, file_fields)):
                     is_full = size >= limits.BATCH_BYTES or len(batch) >= _MAX_BATCH_DOCUMENTS
                     if batch and (is_full or kind != files_kind):
                         yield Texts(batch, kind, reached - reported)
@@ -89,10 +94,11 @@ def read_with_places(
         member = file.location[len(file_slice.location) + 1 :] or None
         return Place(file_slice.location, file.lines_before() + lines[index] + 1, member)
 
-    with _opened(file_slice, config, Tally()) as (_, files):
+    file_fields = FileFields(config)
+    with _opened(file_slice, file_fields.record_config, Tally()) as (_, files):
         for file, sniffed in files:
             file.places = []
-            for group in _documents(file, sniffed):
+            for group in _documents(file, sniffed, file_fields):
                 lines, file.places = file.places, []
                 if group:
                     yield group, functools.partial(place_of, file, lines)
@@ -123,7 +129,7 @@ def _expand_all(file_slice: FileSlice, config: Config) -> None:
             collections.deque(sniffed.content, maxlen=0)
 
 
-def _documents(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
+def _documents(source: InputFile, sniffed: Sniffed, file_fields: FileFields) -> Iterator[list[bytes]]:
     if sniffed.head_is_all and not sniffed.head.strip():
         source.note("holds no text")
         if source.slice.start == 0:
@@ -133,15 +139,26 @@ def _documents(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
     known = formats()[sniffed.format]
     if source.config.ids_field and "ids_field" not in known.options:
         raise source.error(f"is read as {sniffed.format}, but --ids-field needs JSON, Parquet, Arrow or MDS")
-    if (source.config.where or source.config.sources_by) and "text_field" not in known.options:
-        option = "--where" if source.config.where else "--sources-by"
+    if "text_field" not in known.options and (named := other_fields(source.config)):
+        option = next(iter(named.values()))
         raise source.error(
-            f"is read as {sniffed.format}, which has no fields for {option}; leave out one of them"
+            f"is read as {sniffed.format}, which has no fields for {option} but @file and @folder; "
+            "leave out the file or the option"
         )
     for group in known.read(source, sniffed):
         if max(map(len, group), default=0) > limits.MAX_RECORD_BYTES:
             raise source.too_large(None)
-        yield group
+        yield _with_file_fields(group, source, file_fields) if file_fields.are_used else group
+
+
+def _with_file_fields(documents: list[bytes], source: InputFile, file_fields: FileFields) -> list[bytes]:
+    """An archive is its members' folder."""
+    *_, folder, name = source.location.split("/")
+    folder = without_suffixes(folder) if source.depth else folder
+    try:
+        return file_fields.applied(documents, without_suffixes(name), folder, source.tally)
+    except BrokenRecord as broken:
+        raise source.error(f"{broken.args[0]}; put the value in quotes") from None
 
 
 def _own_files(source: InputFile, relay: Relay | None) -> Files:

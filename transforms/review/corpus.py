@@ -6,12 +6,14 @@ from collections.abc import Iterator
 
 from maskmill.schemas.config import Config, flag, makes_pairs
 from maskmill.schemas.doubts import Doubt
-from maskmill.schemas.tally import TOKENIZED_WITH, Tally, has_validation_input
+from maskmill.schemas.tally import COMMON_PASSAGES, TOKENIZED_WITH, Tally, has_validation_input, holds_out
 from maskmill.transforms.read.corpus_checks import ODD_SHARE
 from maskmill.transforms.tokenize import losses
 from maskmill.transforms.tokenize.unknown_text import MOST_UNKNOWN, UNKNOWN_BYTES
 
 _NOTABLE_UNKNOWN, _NOTABLE_COPIES = 0.02, 0.05
+#: Their index takes 10 bytes each, which the workers of a machine share, and about 60 while one worker makes it.
+MOST_VALIDATION_TOKENS = 2**27
 _MOST_STRIPPED = 0.01  # characters for each token
 #: Of the documents. Text about language models may well mention [MASK].
 _MOST_WITH_RESERVED_TOKENS, _A_FEW = 0.5, 8
@@ -23,7 +25,7 @@ def option_doubts(config: Config, counts: Counter[str]) -> Iterator[Doubt]:
         unused["documents"] = "--document-separator decides where documents end"
     if not makes_pairs(config):
         unused |= dict.fromkeys(("sentences", "short_seq_prob"), "--objective mlm makes no pairs")
-    if not (config.validation_fraction or has_validation_input(counts)):
+    if not holds_out(config, counts):
         unused["validation_masked_lm_prob"] = "there is no validation split"
     for name, cause in unused.items():
         if getattr(config, name) != Config.__dataclass_fields__[name].default:
@@ -39,6 +41,12 @@ def whole_corpus_doubts(config: Config, counts: Counter[str], validation_tokens:
     if config.validation_fraction and not validation_tokens:
         problem = f"none of the {counts['in.documents']:,} documents fell to validation"
         yield Doubt(problem, "raise --validation-fraction, or leave it out", "empty-validation")
+    if config.validation_where and not validation_tokens:
+        yield Doubt(
+            "no document meets --validation-where", "check the condition and the filters", "empty-validation"
+        )
+    if validation_tokens > MOST_VALIDATION_TOKENS:
+        yield too_much_validation(validation_tokens)
     if has_validation_input(counts) and not validation_tokens:
         problem = "no document of --validation-input is left for validation"
         yield Doubt(problem, "check that input and the filters", "empty-validation")
@@ -50,6 +58,14 @@ def whole_corpus_doubts(config: Config, counts: Counter[str], validation_tokens:
             f"the workers have tokenizers {' and '.join(versions)}, which give some characters other ids"
         )
         yield Doubt(problem, "install the same version on all", "mixed-tokenizers")
+
+
+def too_much_validation(tokens: float) -> Doubt:
+    problem = (
+        f"the validation split has about {tokens:,.0f} tokens, and near copies of at most "
+        f"{MOST_VALIDATION_TOKENS:,} can be kept out of training"
+    )
+    return Doubt(problem, "hold out less, as with a lower --validation-fraction", "near-copies")
 
 
 def token_doubts(tally: Tally) -> Iterator[Doubt]:
@@ -87,6 +103,8 @@ def token_notes(counts: Counter[str]) -> Iterator[str]:
         yield _stripped(counts)
     if special := dict(item for own in _special_tokens(counts) for item in own.items()):
         yield f"special tokens in the corpus were split like ordinary text: {_listed(special)}"
+    if common := counts[COMMON_PASSAGES]:
+        yield f"{common:,} validation sequences are mostly text that many training documents have, such as a licence"
     if cuts := counts["in.forced_cuts"]:
         yield (
             f"texts of over 1 MiB were cut {cuts:,} times where no cut is provably exact for this tokenizer, "

@@ -8,7 +8,7 @@ from maskmill.schemas.config import MASKING_OPTIONS, READING_OPTIONS, Config, ma
 from maskmill.schemas.errors import UsageError
 
 _OWN = {
-    "ReadDocuments": (*READING_OPTIONS, "where", "sources_by"),
+    "ReadDocuments": (*READING_OPTIONS, "where", "sources_by", "validation_by", "validation_where"),
     "Shuffle": ("shard_tokens", "num_shards"),
     "Pack": ("packing", "short_seq_prob", "dedup"),
     "Mask": MASKING_OPTIONS,

@@ -1,6 +1,7 @@
 """The documents that are being tokenized together, and their counts: in all, and by source."""
 
 import itertools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -10,12 +11,31 @@ from numpy.typing import NDArray
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.tally import SAMPLES, opening
-from maskmill.transforms.numeric.arrays import Bools, Int64s
+from maskmill.transforms.numeric.arrays import Bools, Int64s, UInt64s, lengths_of
 from maskmill.transforms.read import TextKind
 from maskmill.transforms.tokenize.blocks import differs_from_previous
 from maskmill.transforms.tokenize.census import Census
 from maskmill.transforms.tokenize.filters import identities_of
 from maskmill.transforms.tokenize.source_counts import NO_SAMPLE, check_values, source_number, summed
+
+
+def _labels(documents: list[bytes], name: str, option: str) -> list[Any]:
+    try:
+        return list(map(operator.attrgetter(name), documents))
+    except AttributeError:
+        raise DataError(f"{option} needs records; give ReadDocuments that option, or leave it out") from None
+
+
+def _held_out(documents: list[bytes], hashes: UInt64s, config: Config) -> Bools:
+    """A fraction goes by a hash alone, so nothing else moves a document and a larger one gives a superset."""
+    if config.validation_where:
+        return np.array(_labels(documents, "is_held_out", "--validation-where"), np.bool_)
+    if config.validation_by:
+        groups = [
+            group.encode(errors="surrogatepass") for group in _labels(documents, "group", "--validation-by")
+        ]
+        hashes = np.where(lengths_of(groups) > 0, identities_of(groups)[:, 1], hashes)  # no value is no group
+    return hashes < np.uint64(config.validation_fraction * 2**64)
 
 
 class DocumentBatch:
@@ -25,18 +45,11 @@ class DocumentBatch:
         """`numbers` has the source of each value that the worker has seen, and gets the new ones."""
         self.documents: list[Any] = documents
         self.identities, self.census = identities_of(documents), Census()
-        # By the identity alone, so nothing else moves a document and a larger fraction gives a superset.
-        is_drawn = self.identities[:, 1] < np.uint64(config.validation_fraction * 2**64)
-        self.in_validation: Bools = is_drawn | kind.is_validation
+        self.in_validation: Bools = _held_out(documents, self.identities[:, 1], config) | kind.is_validation
         self.sources = np.zeros(len(documents), np.int64)
         self._config, self._has_sources = config, bool(config.sources_by)
         if self._has_sources:
-            try:
-                values = [document.value for document in documents]  # type: ignore[attr-defined]
-            except AttributeError:
-                raise DataError(
-                    "--sources-by needs records; give ReadDocuments that option, or leave it out"
-                ) from None
+            values = _labels(documents, "value", "--sources-by")
             self.census.sources.samples.update(dict.fromkeys(values, NO_SAMPLE))
             if new := self.census.sources.samples.keys() - numbers.keys():
                 check_values([*numbers, *new])

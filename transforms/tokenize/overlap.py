@@ -1,13 +1,15 @@
-"""Finds documents that share 13 words in a row with some other text, such as a benchmark.
+"""Finds documents that share 13 words in a row with some other text, such as a benchmark, or hold a shorter item of it.
 
-Words are split at whitespace and lowercased, and lose their punctuation. Each run of 13 has a 64-bit hash.
+Text is cut into *units*, lowercased and without punctuation: words, or the characters of a script without spaces. A
+unit weighs 4 for a word, 2 for a Chinese or Japanese character, and 1 for one of Thai and its like.
 """
 
-import concurrent.futures
 import functools
+import re
 import threading
 import unicodedata
 import weakref
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,66 +17,97 @@ from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError, UsageError
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.numeric.arrays import Bools, Bytes, Int64s, UInt32s, UInt64s, bounds_of, lengths_of
-from maskmill.transforms.numeric.compiled import helper, lean_kernel, signed
-from maskmill.transforms.numeric.draws import ONE, draw
+from maskmill.transforms.numeric.compiled import lean_kernel, signed
+from maskmill.transforms.numeric.draws import draw
+from maskmill.transforms.numeric.hash_set import BASE, HashSet, mixed
 from maskmill.transforms.read import FileSlice, read_slice
 from maskmill.transforms.tokenize.encoding.joined import character_at
 
 WORDS = 13
-#: A worker process holds 10 bytes for each word of the other text, so about 1.3 GB at this limit.
+#: An item of fewer words, such as "None of the above", matches only a document that is nothing else.
+FEWEST_WORDS = 5
+#: A worker process holds 10 bytes for each unit of the other text, so about 1.3 GB at this limit.
 MAX_WORDS = 2**27
+_WORD_WEIGHT, _WEIGHT_BIT = 4, 24
 _SPACE, _IGNORED = 0, 1
-_READERS = 4
-_SORTED_AT_ONCE = 2**21
-_BASE = np.uint64(0x100000001B3)
-_LEAVING = np.uint64(pow(int(_BASE), WORDS, 2**64))
+_WEIGHTS = {
+    2: re.compile("[\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0002ffff]"),
+    1: re.compile("[\u0e00-\u109f\u1780-\u17ff]"),  # Thai, Lao, Tibetan, Burmese and Khmer
+}
+_POWERS = np.cumprod(np.append(np.uint64(1), np.full(WORDS * _WORD_WEIGHT, BASE)))
+
+
+class _Units(NamedTuple):
+    prefixes: UInt64s  # [unit + 1]: the polynomial of all units before each
+    weights: Int64s  # [unit + 1]: their weight
+    bounds: Int64s  # [document + 1]
+
+    def hashes(self, starts: Int64s, counts: Int64s | int) -> UInt64s:
+        """Of so many units from each start."""
+        return np.asarray(mixed(self.prefixes[starts + counts] - self.prefixes[starts] * _POWERS[counts]))
+
+    def windows(self, words: int) -> tuple[UInt64s, Int64s]:
+        """The hash of each run of so many words within a document, and its first unit."""
+        hashes, starts = np.empty(len(self.prefixes), np.uint64), np.empty(len(self.prefixes), np.int64)
+        count = _hash_windows(self, words * _WORD_WEIGHT, _POWERS, hashes, starts)
+        return hashes[:count], starts[:count]
+
+    def light(self, words: int) -> Int64s:
+        """The documents that have some units, but fewer than so many words."""
+        weights = np.diff(self.weights[self.bounds])
+        return np.flatnonzero((weights > 0) & (weights < words * _WORD_WEIGHT))
+
+    def whole(self, documents: Int64s) -> UInt64s:
+        return self.hashes(self.bounds[documents], np.diff(self.bounds)[documents])
 
 
 class Overlap:
     def __init__(self, slices: tuple[FileSlice, ...]) -> None:
-        self._sorted: list[UInt64s] = []
-        with concurrent.futures.ThreadPoolExecutor(_READERS) as pool:
-            list(pool.map(self._read, [slices[first::_READERS] for first in range(_READERS)]))
-        if not (total := sum(map(len, self._sorted))):
-            raise DataError(
-                f"--exclude-overlap: no document has {WORDS} words, so none could match; check that input"
-            )
-        # A Bloom filter rules out 99% of the corpus's hashes with one look at memory each.
-        self._filter = np.zeros(total // 4 + 1, np.uint64)
-        for hashes in self._sorted:
-            _add(self._filter, hashes)
-
-    def matches(self, documents: list[bytes]) -> Bools:
-        hashes, bounds = _hashes_of(documents)
-        candidates = np.empty(len(hashes), np.int64)
-        candidates = candidates[: _find_candidates(self._filter, hashes, candidates)]
-        wanted, found = hashes[candidates], np.zeros(len(documents), np.bool_)
-        for known in self._sorted:
-            is_known = known[np.minimum(known.searchsorted(wanted), len(known) - 1)] == wanted
-            found[bounds.searchsorted(candidates[is_known], "right") - 1] = True
-        return found
-
-    def _read(self, slices: tuple[FileSlice, ...]) -> None:
-        waiting: list[UInt64s] = []
+        known: list[UInt64s] = []
+        openings: list[UInt64s] = []  # the first words of the short items
+        self._short_lengths: set[int] = set()
         try:
             for file_slice in slices:
                 for texts in read_slice(file_slice, Config(tokenizer="none"), Tally()):
-                    waiting.append(_hashes_of(texts.documents)[0])
-                    if sum(map(len, waiting)) >= _SORTED_AT_ONCE:
-                        self._keep(waiting)
+                    units = _units_of(texts.documents)
+                    short = units.light(WORDS)
+                    known += [units.windows(WORDS)[0].copy(), units.whole(short)]
+                    hashes, starts = units.windows(FEWEST_WORDS)
+                    openings.append(hashes[np.isin(starts, units.bounds[short])])
+                    self._short_lengths.update(np.diff(units.bounds)[short].tolist())
+                    if sum(map(len, known)) > MAX_WORDS:
+                        raise UsageError(
+                            f"--exclude-overlap has more than {MAX_WORDS:,} words; give less text"
+                        )
         except DataError as error:
             raise DataError(
                 f"--exclude-overlap: {error.message} (reading options apply to the corpus only, so save this "
                 "input as plain text, or as JSON Lines with a field named text)"
             ) from None
-        self._keep(waiting)
+        if not any(map(len, known)):
+            raise DataError(
+                "--exclude-overlap: no document has a word, so none could match; check that input"
+            )
+        self._known, self._openings = (HashSet.of(np.sort(np.concatenate(own))) for own in (known, openings))
 
-    def _keep(self, waiting: list[UInt64s]) -> None:
-        if any(map(len, waiting)):
-            self._sorted.append(np.sort(np.concatenate(waiting)))
-        waiting.clear()
-        if sum(map(len, self._sorted)) > MAX_WORDS:
-            raise UsageError(f"--exclude-overlap has more than {MAX_WORDS:,} words; give less text")
+    def matches(self, documents: list[bytes]) -> Bools:
+        units, found = _units_of(documents), np.zeros(len(documents), np.bool_)
+        hashes, starts = units.windows(WORDS)
+        matched = [starts[self._known.find(hashes)[0]]]
+        short = units.light(WORDS)
+        found[short[self._known.find(units.whole(short))[0]]] = True
+        if len(self._openings.hashes):
+            hashes, starts = units.windows(FEWEST_WORDS)
+            starts = starts[self._openings.find(hashes)[0]]
+            room = units.bounds[units.bounds.searchsorted(starts, "right")] - starts
+            for length in self._short_lengths:
+                fitting = starts[room >= length]
+                fitting = fitting[
+                    units.weights[fitting + length] - units.weights[fitting] >= FEWEST_WORDS * _WORD_WEIGHT
+                ]
+                matched.append(fitting[self._known.find(units.hashes(fitting, length))[0]])
+        found[units.bounds.searchsorted(np.concatenate(matched), "right") - 1] = True
+        return found
 
 
 _LOCK = threading.Lock()
@@ -88,88 +121,71 @@ def overlap_with(slices: tuple[FileSlice, ...]) -> Overlap:
         return overlap
 
 
-def _hashes_of(documents: list[bytes]) -> tuple[UInt64s, Int64s]:
-    """The hash of each run of words, and where each document's hashes start."""
+def _units_of(documents: list[bytes]) -> _Units:
     text = np.frombuffer(b" ".join([*documents, b""]), np.uint8)
-    text_bounds = bounds_of(lengths_of(documents) + 1)
-    hashes, bounds = np.empty(len(text) // 2 + 1, np.uint64), np.zeros_like(text_bounds)
-    _hash_words(text, text_bounds, _folded_characters(), hashes, bounds)
-    run_bounds = np.zeros_like(bounds)
-    _hash_runs(hashes, bounds, np.empty(WORDS, np.uint64), run_bounds)
-    return hashes[: run_bounds[-1]].copy(), run_bounds
+    text_bounds, most = bounds_of(lengths_of(documents) + 1), len(text) // 2 + 2
+    units = _Units(np.zeros(most, np.uint64), np.zeros(most, np.int64), np.zeros_like(text_bounds))
+    _hash_units(text, text_bounds, _folded_characters(), units)
+    return units
 
 
 @functools.cache
 def _folded_characters() -> UInt32s:
-    """By code point: its lowercase, `_SPACE` or `_IGNORED`. Those past the table stay as they are."""
+    """By code point: its lowercase with any weight of its own, `_SPACE` or `_IGNORED`. Later ones stay as they are."""
 
     def fold(character: str) -> int:
         if character.isspace():
             return _SPACE
         return _IGNORED if unicodedata.category(character)[0] in "PSC" else ord(character.casefold()[0])
 
-    return np.array([fold(chr(code)) for code in range(0x20000)], np.uint32)
+    characters = "".join(map(chr, range(0x30000)))
+    folded = np.array(list(map(fold, characters)), np.uint32)
+    for weight, pattern in _WEIGHTS.items():
+        codes = np.array([found.start() for found in pattern.finditer(characters)])
+        folded[codes[folded[codes] > _IGNORED]] |= weight << _WEIGHT_BIT
+    return folded
 
 
 @lean_kernel
-def _hash_words(text: Bytes, text_bounds: Int64s, folded: UInt32s, hashes: UInt64s, bounds: Int64s) -> None:
+def _hash_units(text: Bytes, text_bounds: Int64s, folded: UInt32s, units: _Units) -> None:
     """Each document must be valid UTF-8 and end with a space."""
-    words, word = 0, np.uint64(0)
+    prefixes, weights, count, word = units.prefixes, units.weights, 0, np.uint64(0)
     for document in range(len(text_bounds) - 1):
         at, end = text_bounds[document], text_bounds[document + 1]
         while at < end:
             code, size = character_at(text, at)
             at += size
             code = signed(folded[np.uint64(code)]) if code < len(folded) else code
-            hashes[np.uint64(words)] = word
-            words += (code == _SPACE) & (word != 0)
-            longer = (word ^ np.uint64(code)) * _BASE
-            word = longer if code > _IGNORED else word * np.uint64(code)  # 0 after a space
-        bounds[document + 1] = words
+            weight = code >> _WEIGHT_BIT
+            if code > _IGNORED and not weight:
+                word = (word ^ np.uint64(code)) * BASE
+            elif code != _IGNORED:
+                if word:
+                    prefixes[count + 1] = prefixes[count] * BASE + draw(word, 0)
+                    weights[count + 1] = weights[count] + _WORD_WEIGHT
+                    count, word = count + 1, np.uint64(0)
+                if weight:
+                    prefixes[count + 1] = prefixes[count] * BASE + draw(np.uint64(code), 1)
+                    weights[count + 1] = weights[count] + weight
+                    count += 1
+        units.bounds[document + 1] = count
 
 
 @lean_kernel
-def _hash_runs(hashes: UInt64s, bounds: Int64s, window: UInt64s, run_bounds: Int64s) -> None:
-    """Overwrites the words' hashes with a rolling hash of each run of them."""
-    runs = 0
-    for document in range(len(bounds) - 1):
-        rolling, slot = np.uint64(0), 0
-        for count in range(bounds[document + 1] - bounds[document]):
-            leaving = window[slot] if count >= WORDS else np.uint64(0)
-            window[slot] = draw(hashes[bounds[document] + count], 0)
-            rolling = rolling * _BASE + window[slot] - leaving * _LEAVING
-            slot = slot + 1 if slot + 1 < WORDS else 0
-            hashes[runs] = rolling
-            runs += count >= WORDS - 1
-        run_bounds[document + 1] = runs
-
-
-@helper
-def _place(bloom: UInt64s, hashed: np.uint64) -> tuple[np.uint64, np.uint64]:
-    """Which word of the filter a hash belongs to, and its three bits there."""
-    low_bits, six = np.uint64(63), np.uint64(6)
-    bits = (
-        ONE << (hashed & low_bits)
-        | ONE << (hashed >> six & low_bits)
-        | ONE << (hashed >> six >> six & low_bits)
-    )
-    return (hashed >> np.uint64(32)) * np.uint64(len(bloom)) >> np.uint64(32), bits
-
-
-@lean_kernel
-def _add(bloom: UInt64s, hashes: UInt64s) -> None:
-    for hashed in hashes:
-        word, bits = _place(bloom, hashed)
-        bloom[word] |= bits
-
-
-@lean_kernel
-def _find_candidates(bloom: UInt64s, hashes: UInt64s, places: Int64s) -> int:
-    """Lists the places of the hashes that the filter may hold, and returns their count."""
+def _hash_windows(units: _Units, weight: int, powers: UInt64s, hashes: UInt64s, starts: Int64s) -> int:
+    """From each unit, the fewest that reach `weight`."""
+    prefixes, weights, bounds = units
     count = 0
-    for i in range(len(hashes)):
-        word, bits = _place(bloom, hashes[i])
-        if bloom[word] & bits == bits:
-            places[count] = i
+    for document in range(len(bounds) - 1):
+        stop, end = bounds[document], bounds[document + 1]
+        for start in range(bounds[document], end):
+            while stop < end and weights[stop] - weights[start] < weight:
+                stop += 1
+            if weights[stop] - weights[start] < weight:
+                break
+            hashes[count], starts[count] = (
+                mixed(prefixes[stop] - prefixes[start] * powers[stop - start]),
+                start,
+            )
             count += 1
     return count

@@ -52,30 +52,52 @@ def test_filters_that_leave_nothing_say_what_they_dropped(tmp_path):
         build_toy(tmp_path, DOCUMENTS, min_tokens=10**6)
 
 
-def test_overlap_agrees_with_sets_of_words(tmp_path, monkeypatch):
+def test_overlap_agrees_with_sets_of_words(tmp_path):
     rng = random.Random(0)
-    spellings = [["éa", "ÉA", "é-a,", "«éa»"], ["中𠀀", "中𠀀。", "(中𠀀)", "中𠀀 —"]]
+    spellings = [["éa", "ÉA", "é-a,", "«éa»"], ["ж𐐀", "ж𐐀。", "(ж𐐀)", "Ж𐐨 —"]]
 
     def texts(count):
         words = (rng.choices(spellings, k=rng.randint(1, 25)) for _ in range(count))
         return ["".join(rng.choice(w) + rng.choice([" ", "\n", "\u00a0 "]) for w in t).strip() for t in words]
 
-    def runs(text):
+    def runs(text, lengths=(13,)):
         words = re.sub(r"[^\w\s]", "", text.lower()).split()
-        return {tuple(words[i : i + 13]) for i in range(len(words) - 12)}
+        whole = [tuple(words)] * (len(words) < 13)
+        return {*whole, *(tuple(words[i : i + n]) for n in lengths for i in range(len(words) - n + 1))}
 
-    benchmark, corpus = texts(300), texts(500)
-    monkeypatch.setattr(overlap, "_SORTED_AT_ONCE", 10)
+    benchmark, corpus = [text for text in texts(300) if not 5 <= len(text.split()) < 12], texts(500)
     files = [str(write_jsonl(tmp_path / f"{n}.jsonl", benchmark[n::3])) for n in range(3)]
     (task,) = plan_workload(files, Config(tokenizer="none")).tasks
     known = set().union(*map(runs, benchmark))
-    expected = [bool(runs(text) & known) for text in corpus]
+    expected = [bool(runs(text, range(5, 14)) & known) for text in corpus]
     assert overlap.Overlap(task).matches([text.encode() for text in corpus]).tolist() == expected
-    assert 50 < sum(expected) < 250
+    assert 50 < sum(expected) < 450
+
+
+def test_overlap_finds_short_items_and_text_without_spaces(tmp_path):
+    chinese, thai = "磨坊建在河流与道路交汇的地方，面包师每天清晨都会推着小车来取面粉。", "โรงสีตั้งอยู่ริมแม่น้ำ" * 3
+    items = ["Who built the old mill, and when?", "None of these", "谁建造了这座古老的磨坊？", chinese, thai]
+    (task,) = plan_workload(
+        [str(write_jsonl(tmp_path / "items.jsonl", items))], Config(tokenizer="none")
+    ).tasks
+    matches = {
+        "We asked: who built the old mill and when. Nobody knew.": True,
+        "We asked who built the old mill and why.": False,
+        "None of these!": True,
+        "None of these mills still turns.": False,
+        "请问谁建造了这座古老的磨坊呢": True,
+        f"据说{chinese[3:-2]}": True,
+        f"据说{chinese[:20]}": False,
+        f"ก {thai[2:]}": True,
+        thai[:40]: False,
+    }
+    assert overlap.Overlap(task).matches([text.encode() for text in matches]).tolist() == list(
+        matches.values()
+    )
 
 
 @pytest.mark.parametrize(
-    ("text", "limit", "message"), [("too short", 99, "13 words"), ("a " * 40, 9, "more than 9")]
+    ("text", "limit", "message"), [("?!", 99, "has a word"), ("a " * 40, 9, "more than 9")]
 )
 def test_unusable_overlap_text_is_refused(tmp_path, monkeypatch, text, limit, message):
     monkeypatch.setattr(overlap, "MAX_WORDS", limit)

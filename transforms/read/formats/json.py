@@ -106,7 +106,7 @@ class _Values:
     def __init__(self, source: InputFile) -> None:
         self._source, self._in_array, self._count = source, False, 0
         self._wrapper = b""  # `{"data":` while inside its array
-        names = fields.wanted_field(source.config).split(",") + other_fields(source.config)
+        names = fields.wanted_field(source.config).split(",") + list(other_fields(source.config))
         keys = {name.strip().partition(".")[0] if "." in name else None for name in names}
         self._key = keys.pop() if len(keys) == 1 else None  # if every wanted field is below the same key
 

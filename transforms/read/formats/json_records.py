@@ -139,10 +139,13 @@ def _is_usual(source: InputFile, records: Sequence[bytes]) -> bool:
 def _sample(source: InputFile, records: Sequence[bytes]) -> list[bytes]:
     """The first records, and the first to have each named field: Spark, for one, leaves out null fields."""
     sample = list(records[:_SAMPLED_RECORDS])
-    for name in filter(
-        None,
-        [*(source.config.ids_field or source.config.text_field or "").split(","), source.config.sources_by],
-    ):
+    config = source.config
+    named = [
+        *(config.ids_field or config.text_field or "").split(","),
+        config.sources_by,
+        config.validation_by,
+    ]
+    for name in filter(None, named):
         key = b'"%b"' % name.rpartition(".")[2].strip().encode(errors="replace")
         if not any(key in record for record in sample):
             sample += itertools.islice((record for record in records if key in record), 1)

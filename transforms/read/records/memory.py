@@ -102,15 +102,14 @@ def _tables(inputs: Any, config: Config) -> Iterator[Any]:
 
 
 def _name_for_strings(config: Config) -> str:
-    if other_fields(config):
-        option = "--where" if config.where else "--sources-by"
+    for option in other_fields(config).values():
         raise UsageError(f"{option} needs records with fields, and the input is plain strings; pass a table")
     return fields.wanted_field(config)
 
 
 def _needed(names: list[str], config: Config) -> list[int]:
     """The columns that the options name. All of them if one is missing: the reader then chooses, or lists them."""
-    wanted = fields.split_names(names, fields.wanted_field(config)) + other_fields(config)
+    wanted = fields.split_names(names, fields.wanted_field(config)) + list(other_fields(config))
     found = [
         fields.matching(names, name) or fields.matching(names, name.partition(".")[0]) for name in wanted
     ]

@@ -10,8 +10,8 @@ from typing import Any
 
 from maskmill.schemas.tally import REVIEWED
 from maskmill.transforms.read.records.fields import MASK_FIELD, Fields, Path, find_field, listed
-from maskmill.transforms.read.records.where import kind_of, parse_where
-from maskmill.transforms.read.streams.cleaning import BrokenRecord, sourced, stripped
+from maskmill.transforms.read.records.where import Condition, kind_of, parse_conditions
+from maskmill.transforms.read.streams.cleaning import BrokenRecord, labelled, stripped
 from maskmill.transforms.read.streams.input_file import InputFile
 from maskmill.transforms.read.streams.token_ids import Ids, ids_from_bytes, without_padding
 
@@ -31,18 +31,21 @@ class Selection:
                 raise source.error(f"has no {fields.kind} {name!r} for {option} (it has {names})")
             return path
 
-        self._conditions = [(path_of(test.field, "--where"), test) for test in parse_where(source.config)]
-        self.source_path = path_of(name, "--sources-by") if (name := source.config.sources_by) else None
+        config = source.config
+        self._conditions, self._held_out = (
+            [(path_of(test.field, test.option), test) for test in parse_conditions(config, option)]
+            for option in ("where", "validation_where")
+        )
+        self.source_path = path_of(config.sources_by, "--sources-by") if config.sources_by else None
+        self._group_path = path_of(config.validation_by, "--validation-by") if config.validation_by else None
         mask = (*text_paths[0][:-1], MASK_FIELD)
         self._mask_path = (
             mask if source.config.ids_field and mask in fields.paths and mask not in text_paths else None
         )
-        others = filter(None, [self.source_path, self._mask_path])
-        self.paths = [*text_paths, *(path for path, _ in self._conditions), *others]
+        others = filter(None, [self.source_path, self._group_path, self._mask_path])
+        self.paths = [*text_paths, *(path for path, _ in [*self._conditions, *self._held_out]), *others]
         #: Whether each record gives one field as it is, so that a reader may take its faster way.
-        self.is_simple = len(text_paths) == 1 and not (
-            self._conditions or self._mask_path or source.config.ids_dtype
-        )
+        self.is_simple = len(self.paths) == 1 + bool(self.source_path) and not config.ids_dtype
         self._parent = tuple(os.path.commonprefix([path[:-1] for path in text_paths]))  # noqa: RUF071
 
     def texts(self, record: Any, at: int | str) -> list[bytes]:
@@ -50,17 +53,27 @@ class Selection:
         texts: list[bytes] = []
         for item in _unnested(record, self._parent):
             try:
-                if self._conditions and not self._passes(item):
+                if self._conditions and not self._passes(item, self._conditions):
                     self._source.tally.counts["dropped.filtered"] += 1
                 elif found := self._ids(item) if self._source.config.ids_field else self._joined(item):
-                    value = None if self.source_path is None else _source_value(item, self.source_path)
-                    texts += found if value is None else [sourced(text, value) for text in found]
+                    labels = self._labels(item)
+                    texts += [labelled(text, **labels) for text in found] if labels else found
                 else:
                     self._source.tally.counts["dropped.null_texts"] += 1
             except BrokenRecord as broken:
                 cause, remedy, *_ = *broken.args, "fix the record"
                 self._source.reject(at, cause, remedy=remedy)
         return texts
+
+    def _labels(self, record: Any) -> dict[str, object]:
+        labels: dict[str, object] = {}
+        if self.source_path:
+            labels["value"] = _source_value(record, self.source_path)
+        if self._group_path:
+            labels["group"] = _source_value(record, self._group_path)
+        if self._held_out:
+            labels["is_held_out"] = self._passes(record, self._held_out)
+        return labels
 
     def _ids(self, record: Any) -> list[bytes]:
         """A list of lists is several rows."""
@@ -94,9 +107,9 @@ class Selection:
             return self.text_paths
         return [path for path in self.text_paths if not _lacks(record, path)] or self.text_paths
 
-    def _passes(self, record: Any) -> bool:
+    def _passes(self, record: Any, conditions: list[tuple[Path, Condition]]) -> bool:
         """Tests for null come first, since they guard the others. The rest all run, to find every wrong type."""
-        values = [(condition, _value_at(record, path)) for path, condition in self._conditions]
+        values = [(condition, _value_at(record, path)) for path, condition in conditions]
         if not all(test.holds(value, is_csv=self._is_csv) for test, value in values if test.value is None):
             return False
         return False not in [test.holds(value, is_csv=self._is_csv) for test, value in values]
@@ -150,7 +163,8 @@ def as_value(value: Any) -> str:
     if isinstance(value, int | float):
         return str(int(value) if isinstance(value, float) and value.is_integer() else value).lower()
     raise BrokenRecord(
-        f"--sources-by needs one value, but its field is {kind_of(value)}", "name another field"
+        f"--sources-by and --validation-by need one value, but its field is {kind_of(value)}",
+        "name another field",
     )
 
 

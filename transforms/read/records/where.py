@@ -4,11 +4,12 @@ import operator
 import re
 from typing import Any, NamedTuple
 
-from maskmill.schemas.config import Config
+from maskmill.schemas.config import Config, flag
 from maskmill.schemas.errors import UsageError
 from maskmill.transforms.read.streams.cleaning import BrokenRecord
 from maskmill.transforms.read.streams.token_ids import Ids
 
+FILE_FIELDS = ("@file", "@folder")
 _OPERATORS: dict[str, Any] = {
     "==": operator.eq,
     "!=": operator.ne,
@@ -41,6 +42,7 @@ _KINDS = {
 
 
 class Condition(NamedTuple):
+    option: str  # its flag
     text: str
     field: str
     operator: str
@@ -56,25 +58,35 @@ class Condition(NamedTuple):
             remedy = "fix the record or the condition"
             if found is None:
                 remedy = f"add --where '{self.field} != null' to leave such records out"
-            cause = f"--where {self.text!r} needs {kind_of(self.value)}, but the field is {kind_of(found)}"
+            cause = (
+                f"{self.option} {self.text!r} needs {kind_of(self.value)}, but the field is {kind_of(found)}"
+            )
             raise BrokenRecord(cause + shown, remedy)
         return bool(_OPERATORS[self.operator](found, self.values or self.value))
 
 
-def parse_where(config: Config) -> list[Condition]:
+def parse_conditions(config: Config, option: str) -> list[Condition]:
     """Raises `UsageError` for a condition that is not of the form FIELD OP VALUE."""
-    return [_condition(text) for text in config.where or ()]
+    return [_condition(flag(option), text) for text in getattr(config, option) or ()]
 
 
-def other_fields(config: Config) -> list[str]:
-    """The fields that a build needs besides the text."""
-    return [*(condition.field for condition in parse_where(config)), *filter(None, [config.sources_by])]
+def parse_where(config: Config) -> list[Condition]:
+    return [*parse_conditions(config, "where"), *parse_conditions(config, "validation_where")]
 
 
-def _condition(text: str) -> Condition:
+def other_fields(config: Config) -> dict[str, str]:
+    """The fields of a record that a build needs besides the text, each with an option that names it."""
+    named = {condition.field: condition.option for condition in parse_where(config)}
+    named |= {
+        field: flag(name) for name in ("sources_by", "validation_by") if (field := getattr(config, name))
+    }
+    return {field: option for field, option in named.items() if field not in FILE_FIELDS}
+
+
+def _condition(option: str, text: str) -> Condition:
     if not (match := _CONDITION.fullmatch(text.strip()) or _MEMBERSHIP.fullmatch(text.strip())):
         raise UsageError(
-            f"--where {text!r} is not FIELD OP VALUE, as in 'score >= 3' or 'lang in (en, de)'; use one of "
+            f"{option} {text!r} is not FIELD OP VALUE, as in 'score >= 3' or 'lang in (en, de)'; use one of "
             f"{', '.join(_OPERATORS)}, quote a value that has spaces, and give each condition on its own"
         )
     field, comparison, word = match.groups()
@@ -85,11 +97,13 @@ def _condition(text: str) -> Condition:
     ]
     if len(kinds := sorted(set(map(kind_of, values)))) > 1:
         raise UsageError(
-            f"--where {text!r} lists {' and '.join(kinds)}; give values of one type, or quote them all"
+            f"{option} {text!r} lists {' and '.join(kinds)}; give values of one type, or quote them all"
         )
     if comparison[0] in "<>" and not (word[0] in "\"'" or kinds == ["a number"] or _DATE.match(word)):
-        raise UsageError(f"--where {text!r} can't order by {word}; give a number, a date or a quoted string")
-    return Condition(text, field, comparison, values[0], frozenset(values if "in" in comparison else ()))
+        raise UsageError(f"{option} {text!r} can't order by {word}; give a number, a date or a quoted string")
+    return Condition(
+        option, text, field, comparison, values[0], frozenset(values if "in" in comparison else ())
+    )
 
 
 def _literal(word: bytes) -> bytes | float | bool | None:

@@ -30,22 +30,30 @@ class BrokenRecord(Exception):
     """Holds the cause and, if fixing the record is not the only remedy, the remedy."""
 
 
-class SourcedText(bytes):
-    """A text with its record's value of --sources-by. As one object, the two can't get out of step."""
+class LabelledText(bytes):
+    """A text with what its record says of it. As one object, the two can't get out of step."""
 
-    value: str
+    value: str  # of --sources-by
+    group: str  # the value of --validation-by
+    is_held_out: bool  # by --validation-where
 
 
-def sourced(text: bytes, value: str) -> SourcedText:
-    document = SourcedText(text)
+def labelled(text: bytes, **labels: object) -> LabelledText:
+    document = text if type(text) is LabelledText else LabelledText(text)
+    vars(document).update(labels)
+    return document
+
+
+def sourced(text: bytes, value: str) -> LabelledText:
+    document = LabelledText(text)
     document.value = value
     return document
 
 
 def like(original: bytes, changed: bytes) -> bytes:
-    """The changed text, with the original's source if it has one."""
-    is_lost = isinstance(original, SourcedText) and changed is not original
-    return sourced(changed, original.value) if is_lost else changed  # type: ignore[attr-defined]
+    """The changed text, with the original's labels if it has any."""
+    is_lost = type(original) is LabelledText and changed is not original
+    return labelled(changed, **vars(original)) if is_lost else changed
 
 
 def normalise(text: str | None, tally: Tally, form: str | None = None) -> bytes | None:

@@ -71,6 +71,7 @@ class InputFile:
         self.look_ahead: Callable[[], None] | None = None
         self.counted_bytes = 0  # of its own decompressed content
         self._expanded, self._expanded_from = 0, file_slice.file_size  # with that of its members
+        self._has_labels = bool(config.sources_by or config.validation_by or config.validation_where)
         self._reported: set[object] = set()
         #: GCS decompresses the file as it sends it, so `chunks` can give only all of it, and `read` nothing.
         self.is_transcoded = False
@@ -168,7 +169,7 @@ class InputFile:
         if self.has_entities:
             texts = [like(text, without_entities(text)) for text in texts]
         form = self.config.normalize
-        if self.config.sources_by:
+        if self._has_labels:
             return [like(text, document) for text in texts for document in clean([text], self.tally, form)]
         return clean(texts, self.tally, form)
 
@@ -178,7 +179,7 @@ class InputFile:
         )
         if self.places is not None:
             self.places += [lines[row] for row in owners]
-        return list(map(like, (rows[row] for row in owners), documents)) if config.sources_by else documents
+        return list(map(like, (rows[row] for row in owners), documents)) if self._has_labels else documents
 
     def note(self, remark: str) -> None:
         if self._is_new(remark):

@@ -1,0 +1,160 @@
+"""Finds the validation split's n-grams in blocks of training text."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from maskmill.schemas.config import Config, makes_pairs
+from maskmill.schemas.shards import token_dtype
+from maskmill.transforms.numeric.arrays import (
+    Bools,
+    Int64s,
+    Tokens,
+    UInt32s,
+    UInt64s,
+    bounds_of,
+    count_within,
+)
+from maskmill.transforms.numeric.compiled import lean_kernel
+from maskmill.transforms.numeric.hash_set import BASE, HashSet, may_hold, mixed
+from maskmill.transforms.tokenize.blocks import VALIDATION_BIT, column, differs_from_previous, ragged_column
+from maskmill.transforms.tokenize.tokenizer.loading import Vocabulary
+
+NGRAM = 13
+_LEAVING = np.uint64(pow(int(BASE), NGRAM, 2**64))
+_HOLDS_ALL = np.full(1, 2**64 - 1, np.uint64)
+#: What it takes to drop a piece from its shard and from the counts.
+PIECE = np.dtype(
+    [
+        *((name, np.uint64) for name in ("source", "key", "identity_high")),
+        *((name, np.int64) for name in ("document", "offset", "copies", "tokens", "sentences", "unknown")),
+    ]
+)
+Pieces = NDArray[Any]
+
+
+class HeldOut(NamedTuple):
+    """The validation split. A *passage* is a sequence or, as pairs have yet to be drawn, half a row of text."""
+
+    known: HashSet  # the n-grams, and the pieces that are too short to have one
+    ngrams: UInt32s  # [n-gram of each passage]: its place in `known`
+    sizes: Int64s  # [passage]: how many n-grams it has
+    documents: Int64s  # [passage]
+    pieces: Pieces
+
+
+class Found(NamedTuple):
+    """The documents of a block that have something of the validation split."""
+
+    pieces: Pieces
+    is_equal: Bools  # [piece]: it is too short for an n-gram, and validation has the same
+    sizes: Int64s  # [document]: how many n-grams it has
+    copies: Int64s  # [document]
+    hit_documents: UInt32s  # [hit]: a document and an n-gram make one hit at most
+    hit_ngrams: UInt32s  # [hit]
+
+
+def index_validation(block: pa.RecordBatch, vocabulary: Vocabulary, config: Config) -> HeldOut:
+    tokens, pieces = _by_document(block, vocabulary)
+    pieces["unknown"] = _count_unknown(tokens, pieces, vocabulary)
+    hashes, _ = _ngrams(tokens, bounds_of(pieces["tokens"]), _HOLDS_ALL)
+    known = HashSet.of(np.sort(np.concatenate([hashes, _short_hashes(tokens, pieces)[1]])))
+    places, numbers = known.find(hashes)
+    ngrams = np.empty(len(hashes), np.uint32)
+    ngrams[places] = numbers
+
+    sizes = np.maximum(0, pieces["tokens"] - NGRAM + 1)
+    span = max(2 * NGRAM, config.max_seq_length // 2) if makes_pairs(config) else config.max_seq_length
+    parts = np.maximum(sizes // span, sizes > 0)
+    sizes, counts = np.repeat(sizes, parts), np.repeat(parts, parts)
+    sizes = sizes // counts + (count_within(parts) < sizes % counts)
+    return HeldOut(known, ngrams, sizes, np.repeat(pieces["document"], parts), pieces)
+
+
+def search_training(block: pa.RecordBatch, known: HashSet, vocabulary: Vocabulary) -> Found:
+    """The block must hold its documents whole, as an n-gram can span two sequences. Validation text is passed over."""
+    tokens, pieces = _by_document(block, vocabulary, training_only=True)
+    firsts = np.flatnonzero(differs_from_previous([pieces["document"]]))
+    bounds = bounds_of(pieces["tokens"])[np.append(firsts, len(pieces))]
+    hashes, owners = _ngrams(tokens, bounds, known.bloom)
+    places, numbers = known.find(hashes)
+    hits = np.sort(owners[places].astype(np.int64) << 32 | numbers)
+    hits = hits[differs_from_previous([hits])]
+    short, short_hashes = _short_hashes(tokens, pieces)
+    is_equal = np.zeros(len(pieces), np.bool_)
+    is_equal[short[known.find(short_hashes)[0]]] = True
+
+    is_found = np.zeros(len(firsts), np.bool_)
+    is_found[hits >> 32] = is_found[pieces["document"][is_equal]] = True
+    renumbered, kept = np.cumsum(is_found) - 1, is_found[pieces["document"]]
+    pieces["unknown"] = _count_unknown(tokens, pieces, vocabulary)
+    own = pieces[kept]
+    own["document"] = renumbered[own["document"]]
+    sizes, copies = np.maximum(0, np.diff(bounds) - NGRAM + 1)[is_found], pieces["copies"][firsts][is_found]
+    return Found(
+        own, is_equal[kept], sizes, copies, renumbered[hits >> 32].astype(np.uint32), hits.astype(np.uint32)
+    )
+
+
+def _by_document(
+    block: pa.RecordBatch, vocabulary: Vocabulary, *, training_only: bool = False
+) -> tuple[Tokens, Pieces]:
+    """The block's tokens and pieces, with each document's together and in order."""
+    order = (
+        np.flatnonzero(column(block, "key") < np.uint64(VALIDATION_BIT))
+        if training_only
+        else np.arange(len(block))
+    )
+    offsets, names = column(block, "offset")[order], ("by_lines", "identity_low", "identity_high", "source")
+    if offsets.any():
+        order = order[np.lexsort([offsets, *(column(block, name)[order] for name in names)])]
+    block, pieces = block.take(order), np.zeros(len(order), PIECE)
+    tokens, bounds = ragged_column(block, "tokens", token_dtype(vocabulary.size))
+    for name in ("source", "key", "identity_high", "offset", "copies"):
+        pieces[name] = column(block, name)
+    pieces["document"], pieces["tokens"] = np.cumsum(pieces["offset"] == 0) - 1, np.diff(bounds)
+    pieces["sentences"] = np.diff(ragged_column(block, "sentence_lengths", np.uint32)[1])
+    tokens.flags.writeable = False  # a kernel is compiled for one kind
+    return tokens, pieces
+
+
+def _count_unknown(tokens: Tokens, pieces: Pieces, vocabulary: Vocabulary) -> Int64s:
+    places = (
+        np.flatnonzero(tokens == vocabulary.special_ids.unk) if vocabulary.special_ids.unk is not None else []
+    )
+    return np.diff(np.searchsorted(places, bounds_of(pieces["tokens"])))
+
+
+def _ngrams(tokens: Tokens, bounds: Int64s, bloom: UInt64s) -> tuple[UInt64s, UInt32s]:
+    """The hashes of the n-grams within each item that the filter may hold, and their items."""
+    hashes, owners = np.empty(len(tokens) + 1, np.uint64), np.empty(len(tokens) + 1, np.uint32)
+    count = _hash_ngrams(tokens, bounds, bloom, hashes, owners)
+    return hashes[:count], owners[:count]
+
+
+def _short_hashes(tokens: Tokens, pieces: Pieces) -> tuple[Int64s, UInt64s]:
+    """The pieces that are too short for an n-gram, and a hash of each."""
+    short = np.flatnonzero(pieces["tokens"] < NGRAM)
+    starts, lengths = bounds_of(pieces["tokens"])[short], pieces["tokens"][short]
+    hashes = ~lengths.astype(np.uint64)
+    for place in range(NGRAM - 1):
+        hashes = np.where(place < lengths, hashes * BASE + tokens.take(starts + place, mode="clip"), hashes)
+    return short, np.asarray(mixed(hashes))
+
+
+@lean_kernel
+def _hash_ngrams(tokens: Tokens, bounds: Int64s, bloom: UInt64s, hashes: UInt64s, owners: UInt32s) -> int:
+    count = np.uint64(0)
+    for item in range(len(bounds) - 1):
+        start, end, rolling = bounds[item], bounds[item + 1], np.uint64(0)
+        for at in range(start, min(end, start + NGRAM - 1)):
+            rolling = rolling * BASE + np.uint64(tokens[at])
+        leaving = np.uint64(0)
+        for at in range(start + NGRAM - 1, end):
+            rolling = rolling * BASE + (np.uint64(tokens[np.uint64(at)]) - leaving * _LEAVING)
+            leaving, hashed = np.uint64(tokens[np.uint64(at - NGRAM + 1)]), mixed(rolling)
+            hashes[count], owners[count] = hashed, item
+            count += np.uint64(may_hold(bloom, hashed))  # no branch, so that many looks at memory overlap
+    return int(count)
