@@ -143,16 +143,17 @@ class HubFileSystem:
         # A listing has no times. The content's hash does their job, which is to show that a file has changed.
         return fs.FileInfo(path, fs.FileType.File, size=facts["size"], mtime_ns=int(facts["oid"][:15], 16))
 
-    def _send(self, method: str, url: str, *, span: tuple[int, int] | None = None, data: Any = None) -> Any:
-        """With a `span` of bytes, the response's body is still to be read."""
+    def _send(self, method: str, url: str, *, start: int | None = None, data: Any = None) -> Any:
+        """With the `start` of a download, the response's body is still to be read."""
         from huggingface_hub import constants, get_session
         from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
         headers = build_hf_headers() if url.startswith(f"{self._endpoint}/") else {}  # no token goes to a CDN
-        headers |= {"Range": f"bytes={span[0]}-{span[1] - 1}", "Accept-Encoding": "identity"} if span else {}
+        headers |= {} if start is None else {"Accept-Encoding": "identity"}
+        headers |= {"Range": f"bytes={start}-"} if start else {}
         session, timeout = get_session(), min(_LONGEST_SILENCE, constants.HF_HUB_DOWNLOAD_TIMEOUT)
         request = session.build_request(method, url, headers=headers, data=data, timeout=timeout)
-        response = session.send(request, stream=bool(span), follow_redirects=True)
+        response = session.send(request, stream=start is not None, follow_redirects=True)
         if response.is_error:
             response.close()
         return response.raise_for_status()

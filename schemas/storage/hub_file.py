@@ -18,6 +18,7 @@ class HubFile(io.RawIOBase):
     def __init__(self, url: str, size: int, send: Callable[..., Any]) -> None:
         self._url, self._size, self._send, self._position = url, size, send, 0
         self._tail_start, self._tail = 0 if size <= _WORTH_A_REQUEST else size - _TAIL_BYTES, b""
+        self._is_resolved = False
         self._response: Any = None
         self._chunks: Iterator[bytes] = iter(())
         self._held_start, self._held = 0, bytearray()  # from the last read's start to where the download is
@@ -55,8 +56,17 @@ class HubFile(io.RawIOBase):
         super().close()
 
     def _download(self, start: int) -> Any:
-        response = self._send("GET", self._url, span=(start, self._size))
-        self._url = str(response.url)  # the CDN's, whose requests the hub doesn't count
+        if not self._is_resolved:
+            # Without a range, as the address that the hub gives for one may serve no other.
+            response = self._send("GET", self._url, start=0)
+            self._url, self._is_resolved = (
+                str(response.url),
+                True,
+            )  # the CDN's, whose requests the hub doesn't count
+            if not start:
+                return response
+            response.close()
+        response = self._send("GET", self._url, start=start)
         if start and response.status_code != 206:
             response.close()
             raise OSError(errno.EINVAL, "the server ignores requests for a range of bytes")

@@ -42,6 +42,8 @@ class Hub:
         if self.stalls.acquire(blocking=False):
             time.sleep(20)
         if path.startswith("/cdn/"):
+            if query.get("range", headers.get("Range")) != headers.get("Range"):
+                return 403, b"", {}
             return ranged(self._blobs[path[5:]], {} if self.ignores_ranges else headers)
         self.used[kind := "api" if path.startswith("/api/") else "resolvers"] += 1
         if self.used[kind] > _LIMITS[kind]:
@@ -65,7 +67,9 @@ class Hub:
         if call == "resolve" and self.access == "gated" and not has_token:
             return self.error(401, f"Access to dataset {DATASET} is restricted.", "GatedRepo")
         if call == "resolve" and name in files:
-            return 302, b"", {"Location": f"{self.url}/cdn/{_blob_id(files[name])}"}
+            # An address that was resolved with a range serves only that range (huggingface/xet-core#897).
+            only = f"?{urlencode({'range': headers['Range']})}" if headers.get("Range") else ""
+            return 302, b"", {"Location": f"{self.url}/cdn/{_blob_id(files[name])}{only}"}
         return self.error(404, f"{quote(name)} does not exist", "EntryNotFound")
 
     def _tree(self, entries, folder, path, query):

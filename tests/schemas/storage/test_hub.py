@@ -142,10 +142,11 @@ def test_a_branch_is_read_at_the_commit_that_it_had_when_it_was_listed(hub, tmp_
     assert read(ROOT).documents == ["later", "new"]
 
 
-def test_a_partial_conversion_is_warned_of(hub):
+def test_a_partial_conversion_is_refused(hub):
     hub.commit({"en/partial-train/0.txt": b"a", "en/impartial-view/0.txt": b"b"}, "refs/convert/parquet")
-    (warning,) = read(f"{ROOT}@refs/convert/parquet/en").tally.warning_lines()
-    assert re.fullmatch(r"the hub converted only the first 5 GB .*/en/partial-train", warning)
+    assert re.search(
+        r"only the first 5 GB .*/en/partial-train\)", read(f"{ROOT}@refs/convert/parquet/en").doubts
+    )
 
 
 @pytest.mark.parametrize("call", ["listing", "download"])
