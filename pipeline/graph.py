@@ -8,6 +8,7 @@ import apache_beam as beam
 from maskmill.pipeline import workspace
 from maskmill.pipeline.runners.plan import Plan
 from maskmill.schemas.manifest import Shard
+from maskmill.schemas.tally import holds_out
 from maskmill.transforms.mask.transform import mask_shards
 from maskmill.transforms.pack.packed_shard import PackedShard, StoredDataset
 from maskmill.transforms.pack.transform import Pack
@@ -41,13 +42,15 @@ class BuildPlan(Plan):
 
     def add_graph(self, pipeline: beam.Pipeline, site: Site) -> None:
         config, tokenizer, destination = self.config, self.tokenizer, self.destination
-        vocabulary = tokenizer.vocabulary
+        vocabulary, may_hold_out = tokenizer.vocabulary, holds_out(config, self.workload.tally.counts)
         _ = (
             pipeline
             | "ReadDocuments" >> _step(read_documents)(self.workload, for_reading(config, vocabulary), site)
             | "Tokenize" >> _step(tokenize_documents)(config, tokenizer, self.exclusions, site)
             | "Shuffle"
-            >> _step(shuffle_blocks)(config, vocabulary, site, records=destination, kept=self.kept)
+            >> _step(shuffle_blocks)(
+                config, vocabulary, site, records=destination, kept=self.kept, may_hold_out=may_hold_out
+            )
             | Pack(config)
             | "Mask" >> _step(mask_shards)(config, tokenizer)
             | "Write" >> _step(write_shards)(destination, config, tokenizer, site)

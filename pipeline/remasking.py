@@ -7,8 +7,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from maskmill.pipeline.building import check_call
 from maskmill.pipeline.built import Built
 from maskmill.pipeline.job import chosen_runner, destination_for, run_plan
@@ -17,7 +15,7 @@ from maskmill.pipeline.verify.dataset_reader import DatasetReader
 from maskmill.schemas.config import makes_pairs
 from maskmill.schemas.doubts import refuse
 from maskmill.schemas.errors import UsageError
-from maskmill.schemas.manifest import RECIPE_VERSION, SPLITS, flat_counts, sampled_hashes
+from maskmill.schemas.manifest import RECIPE_VERSION, SPLITS, flat_counts
 from maskmill.schemas.tally import TOKENIZED_WITH, BadRecord, Tally
 from maskmill.transforms.pack.packed_shard import StoredDataset
 from maskmill.transforms.review.corpus import option_doubts
@@ -100,7 +98,5 @@ def _input_tally(dataset: DatasetReader) -> Tally:
     lines = dataset.read_path(manifest.bad_records).splitlines() if manifest.bad_records else []
     bad_records = [BadRecord(**json.loads(line)) for line in lines]
     tally = Tally(Counter(counts), bad_records=bad_records)
-    for split in SPLITS:
-        tally.sample_documents(split, np.frombuffer(sampled_hashes(manifest, split), ">u8").tolist())
     tally.verdicts = [f"when the dataset was built: {warning}" for warning in manifest.warnings]
     return tally

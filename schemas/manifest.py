@@ -1,6 +1,5 @@
 """`manifest.json`: the list of a dataset's files and the counts of its build (docs/format.md)."""
 
-import base64
 import dataclasses
 import hashlib
 import json
@@ -102,8 +101,6 @@ class Manifest:
     #: Only older datasets store these two: what looked wrong, and the start of two documents.
     warnings: tuple[str, ...] = ()
     samples: tuple[str, ...] = ()
-    #: By split, the lowest hashes of its documents; `sampled_hashes` reads them. Older datasets have None.
-    document_sample: Mapping[str, str] | None = None
     #: If --sources-by made it: the "field", the "value" that its documents have, and its "folder" in the output.
     source: Mapping[str, str] | None = None
     files: tuple[StoredFile, ...]  # all but the shards and their indexes
@@ -130,11 +127,6 @@ def flat_counts(manifest: Manifest) -> Counter[str]:
     return Counter(
         {f"{group}.{name}": n for group, named in manifest.counts.items() for name, n in named.items()}
     )
-
-
-def sampled_hashes(manifest: Manifest, split: str) -> bytes:
-    """Ascending, as big-endian uint64s. They are the lower halves of the documents' 128-bit hashes."""
-    return base64.b64decode((manifest.document_sample or {}).get(split, ""))
 
 
 def is_inside_folder(path: str) -> bool:

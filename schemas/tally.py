@@ -20,8 +20,6 @@ COMMON_PASSAGES = "in.common_validation_sequences"
 REVIEWED = "reviewed."
 #: Followed by any other name, a count of the whole input in the manifest of one of its sources.
 CORPUS = "corpus."
-#: How many documents of each split a manifest lists, so that a mixture can find them in another source.
-SAMPLED_DOCUMENTS = 1024
 _OPENING_CHARACTERS = 100
 _FILES_NAMED_IN_A_NOTE = 5
 _REMARKS = ("notes", "doubts", "findings")
@@ -66,8 +64,6 @@ class Tally:
     samples: list[tuple[int, str]] = dataclasses.field(default_factory=list)
     #: Of the documents with much unknown text, the lowest hash, a word that is unknown there, and a remedy.
     unknown_example: tuple[int, str, str] | None = None
-    #: By split, the lowest of the hashes that decide a document's split, ascending.
-    document_sample: dict[str, list[int]] = dataclasses.field(default_factory=dict)
 
     def note(self, remark: str, file: str) -> None:
         """Records a choice made for a file, such as "read as cp1252", for the summary."""
@@ -85,16 +81,9 @@ class Tally:
         if len(self.bad_records) < MAX_LISTED_RECORDS:
             self.bad_records.append(record)
 
-    def sample_documents(self, split: str, hashes: Iterable[int]) -> None:
-        self.document_sample[split] = sorted({*self.document_sample.get(split, ()), *hashes})[
-            :SAMPLED_DOCUMENTS
-        ]
-
     def add(self, other: "Tally") -> None:
         self.counts.update(other.counts)
         self.unknown_example = min(filter(None, [self.unknown_example, other.unknown_example]), default=None)
-        for split, hashes in other.document_sample.items():
-            self.sample_documents(split, hashes)
         self.samples = sorted({*self.samples, *other.samples})[:SAMPLES]
         for kind in _REMARKS:
             for remark, note in getattr(other, kind).items():

@@ -10,9 +10,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from maskmill.transforms.beam import *  # noqa: F403
+    from maskmill.transforms.mask.masked_shard import MaskedShard
+    from maskmill.transforms.mask.transform import Mask
+    from maskmill.transforms.pack.packed_shard import PackedShard
+    from maskmill.transforms.pack.transform import Pack
+    from maskmill.transforms.read.transform import Documents, ReadDocuments
+    from maskmill.transforms.shuffle.shuffled_shard import ShuffledShard
+    from maskmill.transforms.shuffle.transform import Shuffle
+    from maskmill.transforms.tokenize.transform import TokenBlock, Tokenize
+    from maskmill.transforms.write.transform import Write, WriteShards
 
-__all__ = [  # noqa: F405
+__all__ = [
     "Documents",
     "Mask",
     "MaskedShard",
@@ -26,9 +34,11 @@ __all__ = [  # noqa: F405
     "Write",
     "WriteShards",
 ]
+_STEPS = ("read", "tokenize", "shuffle", "pack", "mask", "write")
 
 
 def __getattr__(name: str) -> Any:
     if name in __all__:  # on first use, because importing Beam takes a second
-        return getattr(importlib.import_module("maskmill.transforms.beam"), name)
+        modules = [importlib.import_module(f"{__name__}.{step}.transform") for step in _STEPS]
+        return next(getattr(module, name) for module in modules if hasattr(module, name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -51,9 +51,9 @@ class SplitFigures:
 
 
 def summary_json(manifest: Manifest) -> dict[str, Any]:
-    """The manifest without its lists of files and hashes, and with the totals of its shards."""
+    """The manifest without its lists of files, and with the totals of its shards."""
     summary = dataclasses.asdict(dataclasses.replace(manifest, files=(), shards=()))
-    del summary["files"], summary["document_sample"]
+    del summary["files"]
     return summary | {"shards": len(manifest.shards), "bytes": sum(shard.bytes for shard in manifest.shards)}
 
 

@@ -90,7 +90,7 @@ def _launch(address: str, events_file: str) -> int:
 
     import_beam(with_connectors=False)
     from maskmill.pipeline.runners.beam_internals import serve_as_worker
-    from maskmill.transforms import beam  # noqa: F401
+    from maskmill.transforms import Write  # noqa: F401
     from maskmill.transforms.numeric.compiled import on_first_compile
     from maskmill.transforms.runtime.monitor import Monitor
     from maskmill.transforms.tokenize.encoding.library import use_one_thread

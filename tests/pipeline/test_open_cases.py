@@ -51,6 +51,8 @@ DEFAULTS = {
     },
     "mds-ids-as-bytes --ids-field=tokens": "--ids-dtype",
     "mds-ids-as-bytes --ids-field=tokens --ids-dtype=int64": {"documents": 8, "tokens": 162},
+    "validation-same-tokens-leak --validation-input=CASE/input/dev.jsonl": {"in_validation": 10 + 20},
+    f"overlap-misses-short-items --exclude-overlap=CASE/benchmark.jsonl {MBERT}": {"overlapping": 2},
 }
 
 
@@ -66,8 +68,8 @@ def test_a_case_reads_as_its_readme_says(case, run, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("case", DEFAULTS)
 def test_a_default_is_right_or_refused(case, run, tmp_path):
-    name, *options = case.split()
-    folder = SHARED / "defaults" / name
+    folder = SHARED / "defaults" / case.split()[0]
+    options = case.replace("CASE", str(folder)).split()[1:]
     tokenizer = f"--tokenizer={folder}/tok" if (folder / "tok").exists() else BERT
     result = run(
         "build", folder / "input", tokenizer, *options, "--output", tmp_path, "--json", "--workers=1"
@@ -76,4 +78,5 @@ def test_a_default_is_right_or_refused(case, run, tmp_path):
         assert (result.status, DEFAULTS[case] in result.err) == (1, True), result.err
         assert not list(tmp_path.glob("*.arrow"))
     else:
-        assert result.json["counts"]["in"].items() >= DEFAULTS[case].items()
+        counts = result.json["counts"]
+        assert (counts["in"] | counts["dropped"]).items() >= DEFAULTS[case].items()

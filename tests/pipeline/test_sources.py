@@ -96,7 +96,7 @@ def test_each_source_is_a_build_of_its_documents_alone(corpus, config, tmp_path,
         texts = [record["text"] for record in RECORDS if record["lang"] == value]
         alone = build(iter(texts), tmp_path / value, config, workers=1)
         assert manifest == read_manifest(tmp_path / "out" / value)
-        assert (manifest.fingerprint, manifest.document_sample) == (alone.fingerprint, alone.document_sample)
+        assert manifest.fingerprint == alone.fingerprint
         assert manifest.counts["in"] | {"files": 1} == alone.counts["in"]
         for group in ("dropped", "train", "validation", "documents_by_tokens"):
             assert manifest.counts[group] == alone.counts[group]

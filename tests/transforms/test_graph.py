@@ -18,10 +18,8 @@ from apache_beam.runners.portability.prism_runner import PrismRunner
 from apache_beam.testing.util import assert_that, equal_to
 from apache_beam.typehints import TypeCheckError
 
-from maskmill import transforms
 from maskmill.schemas import Config, UsageError, storage
 from maskmill.transforms import Mask, Pack, ReadDocuments, Shuffle, Tokenize, Write, WriteShards
-from maskmill.transforms import beam as released_names
 from maskmill.transforms.read.files import workload
 from maskmill.transforms.runtime.destination import Destination
 from maskmill.transforms.runtime.site import Parcel
@@ -149,13 +147,6 @@ def test_a_shard_that_a_users_step_drops_stops_the_commit(tmp_path, config, drop
     _ = kept | Mask(config) | Write(tmp_path / "out", config)
     with pytest.raises(Exception, match="no manifest is written"):
         pipeline.run()
-
-
-def test_both_modules_export_the_same_names():
-    assert released_names.__all__ == transforms.__all__
-    import maskmill.transforms as names
-
-    assert [getattr(names, n) for n in names.__all__] == [getattr(released_names, n) for n in names.__all__]
 
 
 def test_strings_are_cleaned_as_files_are_whatever_their_windows(tmp_path, config):

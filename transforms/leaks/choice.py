@@ -86,7 +86,7 @@ def _plain_copies(found: Found, marks_a_copy: Bools) -> tuple[Bools, Bools]:
 
 class _Suspects(NamedTuple):
     pieces: Pieces
-    count: int  # of documents
+    documents: int
     hit_documents: Int64s  # [hit], in order of n-gram
     hit_ngrams: Int64s  # [hit]
 
@@ -116,15 +116,15 @@ def _fewest_to_drop(held_out: HeldOut, limits: Int64s, suspects: _Suspects) -> B
     # A link joins an n-gram's place in a passage to a document that has it.
     places = np.repeat(np.arange(len(ngrams)), end - first)
     documents = suspects.hit_documents[first[places] + count_within(end - first)]
-    is_dropped = np.zeros(suspects.count, np.bool_)
+    is_dropped = np.zeros(suspects.documents, np.bool_)
     while True:
         covered = np.bincount(passages[places[differs_from_previous([places])]], minlength=len(limits))
         is_leaked = (covered >= limits)[passages[places]]
         places, documents = places[is_leaked], documents[is_leaked]
         if not len(places):
             return is_dropped
-        pairs, shared = np.unique(passages[places] * suspects.count + documents, return_counts=True)
+        pairs, shared = np.unique(passages[places] * suspects.documents + documents, return_counts=True)
         most = np.zeros(len(limits), np.int64)
-        np.maximum.at(most, pairs // suspects.count, shared)
-        is_dropped[pairs[shared >= _NEARLY * most[pairs // suspects.count]] % suspects.count] = True
+        np.maximum.at(most, pairs // suspects.documents, shared)
+        is_dropped[pairs[shared >= _NEARLY * most[pairs // suspects.documents]] % suspects.documents] = True
         places, documents = places[~is_dropped[documents]], documents[~is_dropped[documents]]

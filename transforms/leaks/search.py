@@ -121,10 +121,10 @@ def _by_document(
 
 
 def _count_unknown(tokens: Tokens, pieces: Pieces, vocabulary: Vocabulary) -> Int64s:
-    places = (
-        np.flatnonzero(tokens == vocabulary.special_ids.unk) if vocabulary.special_ids.unk is not None else []
-    )
-    return np.diff(np.searchsorted(places, bounds_of(pieces["tokens"])))
+    if vocabulary.special_ids.unk is None:
+        return np.zeros(len(pieces), np.int64)
+    places = np.flatnonzero(tokens == vocabulary.special_ids.unk)
+    return np.diff(places.searchsorted(bounds_of(pieces["tokens"])))
 
 
 def _ngrams(tokens: Tokens, bounds: Int64s, bloom: UInt64s) -> tuple[UInt64s, UInt32s]:

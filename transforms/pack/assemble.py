@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from maskmill.schemas.config import Config, dupes_of, makes_pairs, packs_rows
 from maskmill.schemas.shards import token_dtype
-from maskmill.schemas.tally import SAMPLED_DOCUMENTS, Tally
+from maskmill.schemas.tally import Tally
 from maskmill.transforms.numeric.arrays import Int64s, Tokens, UInt64s, bounds_of, count_within
 from maskmill.transforms.numeric.compiled import copy_bytes, helper, lean_kernel
 from maskmill.transforms.numeric.draws import ONE, below, draw, purpose_key
@@ -19,7 +19,6 @@ from maskmill.transforms.pack.rows import Rows
 from maskmill.transforms.shuffle.layout import RANGE_TOKENS, TOKENS_PER_PIECE, ShardPlan
 from maskmill.transforms.tokenize.blocks import (
     SPLIT_KEYS,
-    VALIDATION_BIT,
     column,
     decode_block,
     differs_from_previous,
@@ -77,8 +76,6 @@ class _Range:
         config: Config,
         tally: Tally,
     ) -> None:
-        # The split's sample has the lowest hashes of all its shards, so a few times this shard's share is enough.
-        self._sampled = 16 + 4 * SAMPLED_DOCUMENTS * (plan.high - plan.low + 1) // VALIDATION_BIT
         self._split, self._config, self._frame = plan.split, config, vocabulary.frame
         self._dtype = token_dtype(vocabulary.size)
         # The pieces of a pool outside the shard's own keys get no copies, so they serve only as a random B.
@@ -122,8 +119,6 @@ class _Range:
             tally.counts["in.repeated_tokens"] += int((np.maximum(copies - 1, 0) * lengths).sum())
         tally.counts[f"{self._split}.documents"] += int(kept[opens_document].sum())
         tally.counts[f"{self._split}.text_tokens"] += int((kept * lengths).sum())
-        hashes = np.sort(column(block, "identity_low")[opens_document & (kept > 0)])
-        tally.sample_documents(self._split, hashes[: self._sampled].tolist())
         return with_copies(block, kept)
 
     def _sequences(self, pieces: Int64s, keys: UInt64s, tally: Tally) -> _Sequences:

@@ -63,7 +63,7 @@ def pack_shard(shard: ShuffledShard, config: Config) -> PackedShard:
 
 
 def _rows(shard: ShuffledShard, config: Config, tally: Tally) -> Iterator[Rows]:
-    rows = assemble_rows(shard._plan, shard._runs.read, shard._reserve, shard._info.vocabulary, config, tally)
+    rows = assemble_rows(shard._plan, shard._read, shard._reserve, shard._info.vocabulary, config, tally)
     if config.num_shards is not None and shard._plan.split == "train":
         return rows
     # Ordinary shards stay well under this; copies of one document can fill any number of files.

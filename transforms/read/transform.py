@@ -22,7 +22,7 @@ from maskmill.transforms.runtime.site import Parcel, Site
 from maskmill.transforms.tokenize.tokenizer.loading import load_tokenizer
 
 #: How to read some documents again, to find the place of one.
-Origin = tuple[tuple[FileSlice, ...], Config]
+Reading = tuple[tuple[FileSlice, ...], Config]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Documents:
     _kind: TextKind
     _tally: Tally
     _ends_task: str | None = None  # names the task, in its last batch
-    _origin: Origin | None = None
+    _reading: Reading | None = None
 
     @property
     def texts(self) -> list[str]:
@@ -89,7 +89,7 @@ def _read(tasks: Parcel, config: Config, relay: Parcel, monitor: Monitor) -> Ite
         for task in tasks.open():
             tally = sum_tallies([task.tally])
             for texts in read_slices(task.slices, config, tally, opened_relay):
-                yield Documents(texts.documents, texts.kind, Tally(), _origin=(task.slices, config))
+                yield Documents(texts.documents, texts.kind, Tally(), _reading=(task.slices, config))
                 monitor.advance(texts.stored_bytes)
             count(tally)
             yield Documents([], TextKind(), tally, task.name)

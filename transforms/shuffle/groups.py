@@ -17,6 +17,7 @@ from maskmill.transforms.numeric.arrays import bounds_of
 from maskmill.transforms.runtime.destination import name_for
 from maskmill.transforms.runtime.site import Site
 from maskmill.transforms.shuffle.layout import ShardPlan, stored_tokens
+from maskmill.transforms.shuffle.near_copies import load_dropped
 from maskmill.transforms.shuffle.run_file import Run, as_index_keys, locate
 from maskmill.transforms.shuffle.runs import REQUESTS_AT_ONCE, BucketRuns, NarrowedRuns, Runs
 from maskmill.transforms.shuffle.shuffled_shard import ShardInfo, ShuffledShard
@@ -48,10 +49,12 @@ class Group:
     config: Config
     table: _Table
     ranges_at_once: int  # see NarrowedRuns
+    dropped: str | None = None  # the file that lists the near copies
 
     def shards(self, vocabulary: Vocabulary, scratch_folder: str | None) -> Iterator[ShuffledShard]:
         ranges = sorted({keys for plan in self.plans for keys in plan.ranges()})
         runs = NarrowedRuns(_read_table(self.table, self.number), ranges, self.ranges_at_once, scratch_folder)
+        dropped = load_dropped(self.dropped)
         try:
             for plan in self.plans:
                 dataset = self.datasets[plan.source]
@@ -64,7 +67,7 @@ class Group:
                     input_tally=self.tally if plan is self.plans[0] else Tally(),
                     source=dataset.source,
                 )
-                yield ShuffledShard(info, plan, runs, dataset.reserve)
+                yield ShuffledShard(info, plan, runs, dataset.reserve, dropped)
         finally:
             runs.free_disk()
 

@@ -3,9 +3,8 @@
 import concurrent.futures
 import functools
 import io
-import pickle
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,7 +61,7 @@ def index_runs(corpus: Spill, vocabulary: Vocabulary, config: Config, site: Site
     for name, array in held_out.known._asdict().items():
         np.save(file := io.BytesIO(), array)
         storage.write_bytes(f"{prefix}.{name}", file.getvalue())
-    storage.write_bytes(f"{prefix}.held-out", pickle.dumps(held_out[1:]))
+    _save(f"{prefix}.held-out", held_out[1:])
     site.monitor.start(
         "Finding near copies", sum(run.size for run in corpus.runs), "B", parts=len(corpus.runs)
     )
@@ -77,22 +76,27 @@ def search_runs(search: Search, vocabulary: Vocabulary, site: Site) -> Searched:
         found = search_training(pa.concat_batches(pages or [empty_block()]), known, vocabulary)
         if len(found.pieces):
             results.append(f"{search.prefix}.{uuid.uuid4().hex}")
-            storage.write_bytes(results[-1], pickle.dumps(found))
+            _save(results[-1], found)
         site.monitor.advance(run.size)
     return Searched(search.prefix, results)
 
 
-def settle(census: Census, searched: list[Searched], config: Config) -> tuple[Census, Dropped | None]:
-    """The census of what stays, and what doesn't."""
+def settle(census: Census, searched: list[Searched], config: Config) -> tuple[Census, str | None]:
+    """The census of what stays, and the file that lists what doesn't."""
     if not (locations := sorted(location for one in searched for location in one.results)):
         return census, None
 
     def results() -> Iterator[Found]:
-        return map(_load, locations)
+        return (Found(*_load(location)) for location in locations)
 
     held_out = HeldOut(_known(searched[0].prefix), *_load(f"{searched[0].prefix}.held-out"))
     choice = choose(held_out, results, census, config)
-    return census_without(census, choice, config), Dropped.of(choice)
+    _save(listing := f"{searched[0].prefix}.dropped-{uuid.uuid4().hex}", Dropped.of(choice))
+    return census_without(census, choice, config), listing
+
+
+def load_dropped(listing: str | None) -> Dropped | None:
+    return Dropped(*_load(listing)) if listing else None
 
 
 def _validation_in(ranges: Any, run: Run) -> list[pa.RecordBatch]:
@@ -113,5 +117,10 @@ def _known(prefix: str) -> HashSet:
     return HashSet(*(np.asarray(np.load(location, mmap_mode="c")) for location in locations))
 
 
-def _load(location: str) -> Any:
-    return pickle.loads(storage.read_bytes(location))
+def _save(location: str, arrays: Iterable[Any]) -> None:
+    np.savez(file := io.BytesIO(), *arrays)
+    storage.write_bytes(location, file.getvalue())
+
+
+def _load(location: str) -> list[Any]:
+    return list(np.load(io.BytesIO(storage.read_bytes(location))).values())

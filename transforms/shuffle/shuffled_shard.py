@@ -2,11 +2,14 @@
 
 import dataclasses
 
+import pyarrow as pa
+
 from maskmill.schemas.config import Config
 from maskmill.schemas.tally import Tally
+from maskmill.transforms.leaks.dropping import Dropped
 from maskmill.transforms.shuffle.layout import ShardPlan
 from maskmill.transforms.shuffle.runs import NarrowedRuns
-from maskmill.transforms.shuffle.sources import Source
+from maskmill.transforms.shuffle.sources import SourceValue
 from maskmill.transforms.tokenize.tokenizer.loading import Vocabulary
 
 
@@ -21,7 +24,7 @@ class ShardInfo:
     content: str
     #: The counts of the whole input travel to the manifest with one shard. The others have an empty tally.
     input_tally: Tally
-    source: Source | None = None
+    source: SourceValue | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,3 +35,8 @@ class ShuffledShard:
     _plan: ShardPlan
     _runs: NarrowedRuns
     _reserve: bytes
+    _dropped: Dropped | None = None
+
+    def _read(self, low: int, high: int) -> pa.RecordBatch:
+        block = self._runs.read(low, high)
+        return self._dropped.left_of(block) if self._dropped else block

@@ -28,14 +28,14 @@ _SMALL_SOURCE_BYTES = 100_000
 _LEFT_OUT = "dropped.in_small_sources"
 
 
-class Source(NamedTuple):
+class SourceValue(NamedTuple):
     value: str
     folder: str  # in the output
     tally: Tally  # of its own documents
 
 
 class PlannedDataset(NamedTuple):
-    source: Source | None
+    source: SourceValue | None
     shards: list[ShardPlan]
     digest: int
     reserve: bytes
@@ -126,7 +126,7 @@ def _plan_sources(census: Census, config: Config, tally: Tally) -> list[PlannedD
             own_census.tally.counts.update(own)
         own_census.tally.samples = [samples[value]] if samples[value] != NO_SAMPLE else []
         source, shards = (
-            Source(value, folders[value], own_census.tally),
+            SourceValue(value, folders[value], own_census.tally),
             plan_shards(own_census, config, number),
         )
         datasets.append(PlannedDataset(source, shards, own_census.digest, own_census.reserve))

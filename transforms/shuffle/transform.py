@@ -16,6 +16,7 @@ from maskmill.transforms.runtime.elements import ConfiguredTransform, LazyCoder
 from maskmill.transforms.runtime.options import after_step
 from maskmill.transforms.runtime.site import Site
 from maskmill.transforms.shuffle.groups import Group, make_groups
+from maskmill.transforms.shuffle.near_copies import Search, Searched, index_runs, search_runs, settle
 from maskmill.transforms.shuffle.runs import RunWriter, Spill, sum_spills
 from maskmill.transforms.shuffle.shuffled_shard import ShuffledShard
 from maskmill.transforms.shuffle.sources import plan_datasets
@@ -48,16 +49,25 @@ def shuffle_blocks(
     *,
     records: Destination | None = None,
     kept: Spill | None = None,
+    may_hold_out: bool = True,
 ) -> beam.PCollection[ShuffledShard]:
     """Each finished task is recorded in `records`, for a rerun. `kept` is what an earlier run tokenized."""
     spills = blocks | "Spill" >> beam.ParDo(_SpillFn(config, site, records))
     if kept:
         old = blocks.pipeline | "Kept" >> beam.Create([kept], reshuffle=False)
         spills = (spills, old) | "Old and new" >> beam.Flatten()
+    corpus = spills | "Census" >> beam.CombineGlobally(sum_spills)
+    searched: Any = []
+    if may_hold_out:
+        searched = beam.pvalue.AsList(
+            corpus
+            | "Index validation" >> beam.FlatMap(_index, vocabulary, config, site)
+            | "Deal runs" >> beam.Reshuffle()
+            | "Find near copies" >> beam.Map(_search, vocabulary, site)
+        )
     return (
-        spills
-        | "Census" >> beam.CombineGlobally(sum_spills)
-        | "Lay out" >> beam.FlatMap(_lay_out, config, site)
+        corpus
+        | "Lay out" >> beam.FlatMap(_lay_out, searched, config, site)
         | "Deal" >> beam.Reshuffle()  # in turn, also on Flink and Spark, where keys would go by their hashes
         | "Shards" >> beam.FlatMap(_shards, vocabulary, site).with_output_types(ShuffledShard)
     )
@@ -92,11 +102,24 @@ class _SpillFn(beam.DoFn):  # type: ignore[misc]
             yield beam.window.GlobalWindows.windowed_value(Spill(runs=runs))
 
 
-def _lay_out(corpus: Spill, config: Config, site: Site) -> list[Group]:
+def _index(corpus: Spill, vocabulary: Vocabulary, config: Config, site: Site) -> list[Search]:
+    with site.monitor.writing():
+        return index_runs(corpus, vocabulary, config, site)
+
+
+def _search(search: Search, vocabulary: Vocabulary, site: Site) -> Searched:
+    with site.monitor.writing():
+        return search_runs(search, vocabulary, site)
+
+
+def _lay_out(corpus: Spill, searched: list[Searched], config: Config, site: Site) -> list[Group]:
     with site.monitor.writing():
         census = sum_censuses([corpus.census])  # a copy, as Beam's elements must not be changed
+        made_with = census.config or config
+        census, dropped = settle(census, searched, made_with)
         datasets, tally = plan_datasets(census, config)
-        return make_groups(datasets, tally, census.config or config, corpus.runs, site)
+        groups = make_groups(datasets, tally, made_with, corpus.runs, site)
+        return [dataclasses.replace(group, dropped=dropped) for group in groups]
 
 
 def _shards(group: Group, vocabulary: Vocabulary, site: Site) -> Iterator[ShuffledShard]:

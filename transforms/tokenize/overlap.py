@@ -34,7 +34,7 @@ _WEIGHTS = {
     2: re.compile("[\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0002ffff]"),
     1: re.compile("[\u0e00-\u109f\u1780-\u17ff]"),  # Thai, Lao, Tibetan, Burmese and Khmer
 }
-_POWERS = np.cumprod(np.append(np.uint64(1), np.full(WORDS * _WORD_WEIGHT, BASE)))
+_POWERS = np.array([pow(int(BASE), count, 2**64) for count in range(WORDS * _WORD_WEIGHT + 1)], np.uint64)
 
 
 class _Units(NamedTuple):

@@ -12,7 +12,7 @@ from maskmill.schemas.config import Config, keyword_errors
 from maskmill.schemas.errors import DataError, MaskmillError
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read import TextKind, normalise, read_with_places
-from maskmill.transforms.read.transform import Documents, Origin
+from maskmill.transforms.read.transform import Documents, Reading
 from maskmill.transforms.runtime.context import site_of
 from maskmill.transforms.runtime.elements import ConfiguredTransform, LazyCoder, count
 from maskmill.transforms.runtime.site import Parcel, Site
@@ -81,15 +81,15 @@ class _TokenizeFn(beam.DoFn):  # type: ignore[misc]
         self._batcher, self._merger = DocumentBatcher(), BlockMerger()
         self._census = Census()
         self._cleaning = Tally()
-        self._origins: list[Origin] = []  # of the documents in the batcher, and earlier ones
+        self._readings: list[Reading] = []  # of the documents in the batcher, and earlier ones
 
     def process(self, element: Any) -> Iterator[TokenBlock]:
         ended_task = None
         if isinstance(element, Documents):
             documents, kind, ended_task = element._utf8, element._kind, element._ends_task
             self._census.tally.add(element._tally)
-            if element._origin and element._origin not in self._origins[-1:]:
-                self._origins.append(element._origin)
+            if element._reading and element._reading not in self._readings[-1:]:
+                self._readings.append(element._reading)
         elif element is None or isinstance(element, str):
             document = normalise(element, self._cleaning, self._config.normalize)
             documents, kind = [document] if document else [], TextKind()
@@ -100,7 +100,7 @@ class _TokenizeFn(beam.DoFn):  # type: ignore[misc]
         self._tokenize(self._batcher.add(documents, kind))
         if ended_task:  # a block holds the text of one task only, so that a rerun can keep it
             self._tokenize(self._batcher.finish())
-            self._origins.clear()
+            self._readings.clear()
         if ended_task or self._merger.is_full:
             yield self._take_block(ended_task)
 
@@ -123,7 +123,7 @@ class _TokenizeFn(beam.DoFn):  # type: ignore[misc]
                 except DifferentIds as error:
                     # A sentence may have gained a space.
                     document = min((d for d in documents if error.text.strip() in d), key=len)
-                    raise MaskmillError(f"{_place_of(document, self._origins)}: {error.message}") from None
+                    raise MaskmillError(f"{_place_of(document, self._readings)}: {error.message}") from None
                 count(census.tally)
                 self._merger.add(block)
                 self._census = sum_censuses([self._census, census])
@@ -133,11 +133,11 @@ class _TokenizeFn(beam.DoFn):  # type: ignore[misc]
         return TokenBlock(self._merger.finish(), census, self._config, ended_task)
 
 
-def _place_of(document: bytes, origins: list[Origin]) -> str:
+def _place_of(document: bytes, readings: list[Reading]) -> str:
     """Documents travel without their places, so this reads their files again."""
-    for origin in ((file_slice, config) for slices, config in reversed(origins) for file_slice in slices):
+    for reading in ((file_slice, config) for slices, config in reversed(readings) for file_slice in slices):
         with contextlib.suppress(DataError):
-            for documents, place_of in read_with_places(*origin):
+            for documents, place_of in read_with_places(*reading):
                 if document in documents:
                     file, line, member = place_of(documents.index(document))
                     return ", ".join(filter(None, [file, member, f"the document at line or row {line}"]))

@@ -1,13 +1,10 @@
 """Checks a build's counts, and describes each of its datasets."""
 
-import base64
 import dataclasses
 import hashlib
 import json
 from collections import Counter, defaultdict
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from maskmill.schemas.config import Config, makes_pairs, packs_rows
 from maskmill.schemas.doubts import refuse
@@ -17,7 +14,7 @@ from maskmill.schemas.tally import CORPUS, REVIEWED, TOKENIZED_WITH, Tally, sum_
 from maskmill.transforms.review.corpus import token_notes
 from maskmill.transforms.review.rows import counted_doubts, rate_notes
 from maskmill.transforms.runtime.destination import Summary
-from maskmill.transforms.shuffle.sources import Source
+from maskmill.transforms.shuffle.sources import SourceValue
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, Vocabulary
 from maskmill.transforms.tokenize.unknown_text import UNKNOWN_BYTES
 from maskmill.transforms.write.writer import Written
@@ -29,7 +26,7 @@ class LostTokensError(MaskmillError):
 
 class FinishedShard(NamedTuple):
     written: Written
-    source: Source | None
+    source: SourceValue | None
     input_tally: Tally  # empty for all but one
 
 
@@ -62,7 +59,7 @@ def describe(
     # Only unknown tokens and copies are counted by source.
     of_corpus = list(token_notes(counts - Counter({UNKNOWN_BYTES: counts[UNKNOWN_BYTES]})))
 
-    def manifest_of(source: Source | None, written: list[Written]) -> Manifest:
+    def manifest_of(source: SourceValue | None, written: list[Written]) -> Manifest:
         read = dataclasses.replace(corpus, counts=counts)
         if source:
             read = sum_tallies(
@@ -91,12 +88,6 @@ def describe(
             tokenizer=folder,
             bad_records=next(iter(bad_records), None),
             counts=_grouped(tally.counts),
-            document_sample={
-                split: base64.b64encode(np.array(hashes, ">u8").data).decode()
-                for split, hashes in sorted(tally.document_sample.items())
-                if hashes
-            }
-            or None,
             source=source
             and {"field": str(config.sources_by), "value": source.value, "folder": source.folder},
             notes=tuple(dict.fromkeys([*notes, *facts])),

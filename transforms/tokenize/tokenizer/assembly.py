@@ -7,7 +7,7 @@ from maskmill.schemas.doubts import Doubt
 from maskmill.schemas.errors import UsageError
 from maskmill.transforms.tokenize.tokenizer.added_tokens import content_of, listed_tokens, with_tokens
 from maskmill.transforms.tokenize.tokenizer.class_choice import PLAIN, class_of
-from maskmill.transforms.tokenize.tokenizer.class_rules import RULES, ClassRule, Pipeline, Settings, Step
+from maskmill.transforms.tokenize.tokenizer.class_rules import RULES, ClassRule, Component, Pipeline, Settings
 from maskmill.transforms.tokenize.tokenizer.definition import (
     Definition,
     lowercases,
@@ -182,7 +182,7 @@ def _differences(definition: Definition, pipeline: Pipeline) -> dict[str, Any]:
     """The parts that the class builds differently. Other spellings of the same steps are left as they are."""
     changes: dict[str, Any] = {}
     for part, key in (("normalizer", "normalizers"), ("pre_tokenizer", "pretokenizers")):
-        built: list[Step] = getattr(pipeline, part)
+        built: list[Component] = getattr(pipeline, part)
         if list(map(_effect, built)) != list(map(_effect, steps(definition.get(part)))):
             changes[part] = sequence_of(built, key)
     model = definition["model"]
@@ -194,7 +194,7 @@ def _differences(definition: Definition, pipeline: Pipeline) -> dict[str, Any]:
     return changes
 
 
-def _effect(step: Step) -> Step:
+def _effect(step: Component) -> Component:
     """A step with the defaults that older files leave out, and without the options that can't change ids."""
     if step["type"] == "ByteLevel":
         return {"use_regex": True} | step | {"trim_offsets": True}

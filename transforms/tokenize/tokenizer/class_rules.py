@@ -10,14 +10,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 from maskmill.transforms.tokenize.tokenizer.definition import Definition, steps
 
-Step: TypeAlias = dict[str, Any]
+Component: TypeAlias = dict[str, Any]
 Settings: TypeAlias = dict[str, Any]
 
 
 class Pipeline(NamedTuple):
-    model: Step  # its options, without the vocabulary
-    normalizer: list[Step]
-    pre_tokenizer: list[Step]
+    model: Component  # its options, without the vocabulary
+    normalizer: list[Component]
+    pre_tokenizer: list[Component]
 
 
 class ClassRule(NamedTuple):
@@ -29,45 +29,45 @@ class ClassRule(NamedTuple):
     template: tuple[str, str] | None
 
 
-def _step(kind: str, **options: Any) -> Step:
+def _step(kind: str, **options: Any) -> Component:
     return {"type": kind, **options}
 
 
-def _replace(content: str, **pattern: str) -> Step:
+def _replace(content: str, **pattern: str) -> Component:
     return _step("Replace", pattern=pattern, content=content)
 
 
-def _split(behavior: str, **pattern: str) -> Step:
+def _split(behavior: str, **pattern: str) -> Component:
     return _step("Split", pattern=pattern, behavior=behavior, invert=False)
 
 
 def _bert_normalizer(
     *, lowercase: bool, strip_accents: bool | None, chinese: bool, clean: bool = True
-) -> Step:
+) -> Component:
     options = {"handle_chinese_chars": chinese, "strip_accents": strip_accents, "lowercase": lowercase}
     return _step("BertNormalizer", clean_text=clean, **options)
 
 
-def _byte_level(settings: Settings, *, use_regex: bool = True) -> Step:
+def _byte_level(settings: Settings, *, use_regex: bool = True) -> Component:
     prefix = bool(settings.get("add_prefix_space"))
     return _step("ByteLevel", add_prefix_space=prefix, trim_offsets=True, use_regex=use_regex)
 
 
-def _metaspace(settings: Settings, otherwise: str = "never") -> Step:
+def _metaspace(settings: Settings, otherwise: str = "never") -> Component:
     scheme = "always" if settings.get("add_prefix_space", True) else otherwise
     return _step("Metaspace", replacement="▁", prepend_scheme=scheme, split=True)
 
 
-def _character_map(definition: Definition) -> list[Step]:
+def _character_map(definition: Definition) -> list[Component]:
     return [step for step in steps(definition.get("normalizer")) if step["type"] == "Precompiled"][:1]
 
 
-def _bpe(**options: Any) -> Step:
+def _bpe(**options: Any) -> Component:
     unset = dict.fromkeys(("unk_token", "continuing_subword_prefix", "end_of_word_suffix"))
     return unset | dict.fromkeys(("fuse_unk", "byte_fallback", "ignore_merges"), False) | options
 
 
-def _unigram(unk_id: int) -> Step:
+def _unigram(unk_id: int) -> Component:
     return {"unk_id": unk_id, "byte_fallback": False}
 
 
@@ -157,7 +157,7 @@ def _t5(_: Settings, definition: Definition) -> Pipeline:
     return _xlm_roberta({}, definition, 2)
 
 
-def _folding(settings: Settings, definition: Definition, *, by_default: bool) -> list[Step]:
+def _folding(settings: Settings, definition: Definition, *, by_default: bool) -> list[Component]:
     accents = [] if settings.get("keep_accents", not by_default) else [_step("NFKD"), _step("StripAccents")]
     case = [_step("Lowercase")] if settings.get("do_lower_case", by_default) else []
     return [*accents, *case, *_character_map(definition)]
@@ -173,7 +173,7 @@ def _rembert(settings: Settings, definition: Definition) -> Pipeline:
     return Pipeline(_unigram(2), normalizer, [_metaspace(settings)])
 
 
-def _single_spacing(definition: Definition, space: str) -> list[Step]:
+def _single_spacing(definition: Definition, space: str) -> list[Component]:
     if character_map := _character_map(definition):
         return [*character_map, _RIGHT_STRIP, _replace(space, Regex=" {2,}")]
     return [_replace(" ", Regex=r"\s{2,}|[\n\r\t]"), _step("NFC"), _RIGHT_STRIP]

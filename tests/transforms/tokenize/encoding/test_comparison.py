@@ -8,7 +8,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from maskmill.schemas import Config, read_manifest
 from maskmill.schemas.errors import MaskmillError
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.beam import Tokenize
+from maskmill.transforms import Tokenize
 from maskmill.transforms.tokenize.encoding import comparison, encoder
 from maskmill.transforms.tokenize.encoding.encoder import Encoder
 from maskmill.transforms.tokenize.tokenizer.loading import load_tokenizer
