@@ -70,7 +70,7 @@ def _main(words: list[str], *, owns_process: bool) -> int:
         say(f"maskmill: error: {error.message}")
         return error.exit_status
     except KeyboardInterrupt as stop:
-        resumes = "; the same command resumes it" if words[:1] in (["build"], ["remask"]) else ""
+        resumes = "; the same command resumes it" if words[:1] in (["build"], ["remask"], ["train"]) else ""
         is_terminated = isinstance(stop, _Terminated)
         say(f"maskmill: {'terminated' if is_terminated else 'interrupted'}{resumes}")
         return 128 + (signal.SIGTERM if is_terminated else signal.SIGINT)
