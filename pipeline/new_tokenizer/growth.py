@@ -59,22 +59,19 @@ def grown(model: Model, words: Words, count: int, *, reserved: Collection[str], 
 
     names, prefix = {i: token for token, i in ids.items()}, model.get("continuing_subword_prefix") or ""
     parts: _Parts = {}
-    pairs = []
+    pairs = [tuple(pair.split(" ") if isinstance(pair, str) else pair) for pair in model.get("merges", ())]
     for left, right, joined in merges:
         if model["type"] == "BPE" and len(parts) == count:
             break
-        if (
-            left in names
-            and right in names
-            and (token := names[left] + names[right][len(prefix) :]) not in reserved
-        ):
+        if left not in names or right not in names:  # a part was turned down
+            continue
+        if (token := names[left] + names[right][len(prefix) :]) not in reserved:
             names[joined] = token
-            pairs.append([names[left], names[right]])
+            pairs.append((names[left], names[right]))
             if token not in ids:
                 parts.setdefault(token, (names[left], names[right]))
-    if model["type"] == "BPE":
-        old = [merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"]]
-        return with_tokens(model, parts) | {"merges": [*old, *pairs]}
+    if model["type"] == "BPE":  # an old merge that was listed again would lose its rank
+        return with_tokens(model, parts) | {"merges": list(dict.fromkeys(pairs))}
 
     def uses_in(model: Model) -> Floats:
         encoded = _encode(model, texts)

@@ -295,6 +295,19 @@ def test_few_new_tokens_go_to_the_words_that_save_most_and_not_to_their_parts(fa
     assert {token.lstrip("▁") for token in new} == set(JARGON.split())
 
 
+def test_an_old_merge_that_is_learnt_again_keeps_its_rank(tmp_path):
+    model = toy_definition("bpe")["model"]
+    model["vocab"] |= {token: len(model["vocab"]) + n for n, token in enumerate(["xy", "yz", "xyz", "xyzq"])}
+    model["merges"] += [["x", "y"], ["y", "z"], ["x", "yz"], ["xyz", "q"]]  # xyzq still becomes xy z q
+    texts = [f"xyzq\nxyz\n{n}" for n in range(50)]
+    train_tokenizer(
+        iter(texts), tmp_path / "new", extend=write_tokenizer(tmp_path, "bpe", model=model), add=3
+    )
+    merges = definition_in(tmp_path / "new")["model"]["merges"]
+    assert merges[: len(model["merges"]) + 1] == [*model["merges"], ["xy", "z"]]
+    assert merges.count(["xyz", "q"]) == 1
+
+
 def test_an_extension_that_would_strip_vowel_signs_is_refused_and_both_remedies_work(tmp_path):
     call = {"output": tmp_path / "new", "extend": write_tokenizer(tmp_path), "add": 50, "overwrite": True}
     texts = scrambled(HINDI) + DOCUMENTS
