@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from maskmill.loader.batching.padding import padded_arrays
 from maskmill.loader.models.form import Form, form_for
 from maskmill.loader.options import BatchOptions
-from maskmill.loader.reading.row_views import Array, Columns, Integers
+from maskmill.loader.reading.row_views import NO_LABEL, Array, Columns, Integers
 from maskmill.loader.reading.vocabulary import tokenizer_definition
 from maskmill.schemas.config import Config, makes_pairs, packs_rows
 from maskmill.schemas.errors import UsageError
@@ -50,8 +50,10 @@ class BatchBuilder:
                 "these rows are packed, and a model would let their documents see each other; give "
                 "model_config=model.config or, if your model code builds its mask from sequence_ids, attention='own'"
             )
-        self.form()
-        if self._weights:  # a word that isn't one token is refused now, and not in a worker
+        model = self.form().model
+        # A decoder predicts a token from the position before it, which at a sequence's start is another's.
+        self._spares_starts = model is not None and model.is_decoder
+        if self._weights or options.diffusion:  # so that a refusal comes now, and not in a worker
             self.rule_for(manifests[0].config, "train", None)
 
     def form(self) -> Form:
@@ -68,6 +70,15 @@ class BatchBuilder:
     def rule_for(self, config: Config, split: str, phase_rate: float | None) -> MaskRule | None:
         """How to draw the masks of a split's rows, or None if they keep their stored ones."""
         rate = phase_rate or self._options.masked_lm_prob
+        if self._options.diffusion:
+            from maskmill.transforms.mask.drawn import DIFFUSION
+
+            if rate or (config.mask_weights if self._weights is None else self._weights):
+                raise UsageError(
+                    "diffusion draws its own rates, and all tokens alike; leave out masked_lm_prob, also in "
+                    "phases, and any mask weights (mask_weights={} lifts a dataset's)"
+                )
+            return DIFFUSION
         is_asked_for = rate or self._options.dynamic_masking or self._weights is not None
         if split != "train" or not (is_asked_for or config.dupe_factor == 0):
             return None
@@ -89,22 +100,37 @@ class BatchBuilder:
         rules: Sequence[MaskRule | None],
         keys: NDArray[np.uint64] | None,
         held_out: Integers | None,
+        rates: Array | None,
     ) -> dict[str, Array]:
         """Each row has a source, a rule from `rule_for` and, unless no row has a rule, a key for its mask.
 
-        The documents of `held_out` are excluded too.
+        The documents of `held_out` are excluded too. `rates` has one for each row, in place of its rule's.
         """
-        draw_masks = None if keys is None else functools.partial(self._drawer.draw, keys=keys, rules=rules)
+        draw_masks = (
+            None
+            if keys is None
+            else functools.partial(self._drawer.draw, keys=keys, rules=rules, rates=rates)
+        )
         arrays = padded_arrays(
             columns,
             bounds,
             self._manifests[0],
             width=width,
             draw_masks=draw_masks,
+            spares_starts=self._spares_starts,
             exclude=[ids for ids in (self._exclude, held_out) if ids is not None],
             ids=self._options.ids,
         )
         return arrays | {"source_ids": sources} if self._has_source_ids else arrays
+
+    def targets(self, arrays: dict[str, Array], rows: slice) -> int:
+        """What the rows' summed loss is divided by: their predictions or, for diffusion, all that could have been."""
+        is_target = arrays["labels"][rows] != NO_LABEL
+        if self._options.diffusion:
+            is_target |= self._drawer.is_text[arrays["input_ids"][rows]]
+            if self._spares_starts:
+                is_target &= arrays["position_ids"][rows] > 0
+        return int(np.count_nonzero(is_target))
 
     @functools.cached_property
     def _drawer(self) -> "MaskDrawer":

@@ -13,7 +13,7 @@ from maskmill.loader.mixture.sources import manifests_of
 from maskmill.loader.models.form import Batch
 from maskmill.loader.options import BatchOptions
 from maskmill.loader.order.shuffling import draws, key_of
-from maskmill.loader.reading.row_views import NO_LABEL, Example, example_bounds
+from maskmill.loader.reading.row_views import Example, example_bounds
 from maskmill.schemas.config import makes_pairs, packs_rows
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.mixture import Mixture, is_mixture
@@ -55,13 +55,24 @@ class Collator(BatchOptions):
             )
         if examples[0].origin.phase is not None:
             self._guard.see(examples[0].origin.phase, examples[0].number)
-        rule_of = {at: self._builder.rule_for(o.config, o.split, o.phase_rate) for at, o in origins.items()}
+        rule_of = {
+            at: self._builder.rule_for(o.config, o.split, o.phase_rate and o.phase_rate.first)
+            for at, o in origins.items()
+        }
         rules = [rule_of[id(example.origin)] for example in examples]
-        bounds, keys = example_bounds(examples), None
+        bounds, keys, rates = example_bounds(examples), None, None
         if any(rules):
             bounds[[rule is not None for rule in rules], 5] = 0  # leaves out the stored mask
             row_keys = np.array([example.origin.mask_key for example in examples]) ^ self._seed_bits
             keys = draws(row_keys, np.array([example.number for example in examples]))
+            if any(origin.phase_rate for origin in origins.values()):
+                own = [rule.masked_lm_prob if rule else 0 for rule in rules]
+                rates = np.array(
+                    [
+                        e.origin.phase_rate.at(e.number) if e.origin.phase_rate else rate
+                        for e, rate in zip(examples, own, strict=True)
+                    ]
+                )
         width = self._width or max(origin.width for origin in origins.values())
         sources = np.array([self._source_of(example.origin) for example in examples if self.ids], np.int64)
         arrays = self._builder.arrays(
@@ -72,8 +83,9 @@ class Collator(BatchOptions):
             rules=rules,
             keys=keys,
             held_out=examples[0].origin.held_out,
+            rates=rates,
         )
-        if arrays["labels"].max() == NO_LABEL:
+        if not self._builder.targets(arrays, slice(None)):
             raise UsageError(
                 "a batch has nothing left to predict, so its loss would be NaN; use larger batches, "
                 "or Loader or MixtureLoader, which pass over such a batch"

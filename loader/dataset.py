@@ -14,7 +14,7 @@ from torch.utils.data import Dataset
 from maskmill.loader.mixture.held_out import held_out_ids
 from maskmill.loader.mixture.phases import phase_orders
 from maskmill.loader.mixture.shuffle_guard import ShuffleGuard, check_rises_evenly
-from maskmill.loader.mixture.sources import open_mixture
+from maskmill.loader.mixture.sources import Rate, open_mixture
 from maskmill.loader.order.shuffling import key_of, record_batches
 from maskmill.loader.reading.cache import DEFAULT_CACHE_BYTES
 from maskmill.loader.reading.row_views import Example, Integers, RowViews
@@ -41,7 +41,7 @@ class Origin(NamedTuple):
     width: int
     mask_key: np.uint64
     source: int | None = None  # in a mixture
-    phase_rate: float | None = None
+    phase_rate: Rate | None = None
     phase: int | None = None  # if there are several
     held_out: Integers | None = None  # the validation documents of its mixture
 
@@ -182,7 +182,7 @@ class MixtureDataset(Dataset[Example]):
         order, numbers = self._orders[phase], np.array(indexes) - self._edges[phase]
         origins, examples = dict[int, Origin](), []
         changes: _Changes = {}
-        mask_key, rate = key_of("mixture masks", self._seed, phase), order.plan.masked_lm_prob
+        mask_key, rate = key_of("mixture masks", self._seed, phase), order.plan.rate
         guarded = phase if self._guard else None
         for number, source, lane, depth in order.locate(numbers)[0].T.tolist():
             stretch = order.stretch_at(lane, depth)

@@ -80,7 +80,9 @@ class Loader(Stream):
 
     @property
     def mask_rate(self) -> float:
-        """The `masked_lm_prob` of the training masks."""
+        """The `masked_lm_prob` of the training masks; for diffusion, its mean."""
+        if self.diffusion:
+            return 0.5
         return self.masked_lm_prob or self.manifest.config.masked_lm_prob
 
     def set_epoch(self, epoch: int) -> None:
@@ -116,7 +118,9 @@ class Loader(Stream):
 
         firsts = range(self._consumed, examples - (self._stride - 1) * self._training, self._stride)
         steps = (step for first in firsts if len((step := self._step(schedule, first)).examples))
-        yield from self._batches(schedule, steps, advance, key_of("masks", self.seed, self._epoch), parts)
+        yield from self._batches(
+            schedule, steps, advance, key_of("masks", self.seed, self._epoch * self._training), parts
+        )
         self._epoch, self._consumed = self._epoch + 1, 0
 
     def _is_last(self, consumed: int, examples: int) -> bool:

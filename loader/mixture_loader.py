@@ -49,7 +49,7 @@ class MixtureLoader(Stream):
         self._size = getattr(self, self._size_name)
         self._sources, self._phases = open_mixture(self.mixture, self.cache_dir, self.cache_bytes)
         self._groups = groups_state(self._sources)
-        self._open([source.split for source in self._sources], [plan.masked_lm_prob for plan in self._phases])
+        self._open([source.split for source in self._sources], [plan.rate for plan in self._phases])
         for plan in self._phases:
             if plan.rows < (rows := self._step_rows(plan, 0)):
                 raise UsageError(
@@ -80,12 +80,14 @@ class MixtureLoader(Stream):
 
     @property
     def mask_rate(self) -> float:
-        """The `masked_lm_prob` of the last batch handed out, or the mean of its sources' own."""
+        """The `masked_lm_prob` of the last row handed out, or the mean of its sources' own or of diffusion's."""
         plan = self._phases[self._phase]
+        if self.diffusion:
+            return 0.5
+        if plan.rate:
+            return round(float(plan.rate.at(max(0, self._consumed - 1))), 9)
         own = (source.split.manifest.config.masked_lm_prob for source in plan.sources)
-        return (
-            plan.masked_lm_prob or self.masked_lm_prob or round(sum(map(operator.mul, plan.shares, own)), 9)
-        )
+        return self.masked_lm_prob or round(float(sum(map(operator.mul, plan.shares, own))), 9)
 
     def __len__(self) -> int:
         """The steps of the whole run. A ramp is called once for each."""
@@ -133,7 +135,7 @@ class MixtureLoader(Stream):
                 functools.partial(self._advance, plan),
                 key_of("mixture masks", self.seed, plan.number),
                 parts,
-                phase_rate=plan.masked_lm_prob,
+                phase_rate=plan.rate,
             )
 
     def _advance(self, plan: PlannedPhase, step: Step) -> None:

@@ -36,6 +36,8 @@ class BatchOptions:
     masked_lm_prob: float | None = None
     #: The same with these weights, or those of a JSON file: how likely a token is to be chosen, beside 1.
     mask_weights: Mapping[str, float] | str | os.PathLike[str] | None = None
+    #: Draws a rate for each sequence, also for validation, and adds `loss_weights` (docs/objectives.md).
+    diffusion: bool = False
     #: Document ids, or a file of them. Their sequences become padding.
     exclude: Iterable[int] | str | os.PathLike[str] | None = None
     #: Adds `document_ids` to each batch and, for a mixture, `source_ids`.

@@ -14,6 +14,7 @@ import numpy as np
 from maskmill.loader.batch_builder import BatchBuilder
 from maskmill.loader.batching.prefetch import Prefetcher
 from maskmill.loader.batching.update import Update
+from maskmill.loader.mixture.sources import Rate
 from maskmill.loader.models.form import Batch
 from maskmill.loader.options import BatchOptions, require_torch
 from maskmill.loader.order.schedule import Schedule, Step
@@ -35,7 +36,7 @@ class _Built(NamedTuple):
 
     step: Step
     in_flight: list[Callable[[], Batch]]
-    predictions: int
+    targets: int
     tokens: int
 
 
@@ -94,14 +95,17 @@ class Stream(BatchOptions):
             raise AttributeError("sampler")
         return types.SimpleNamespace(set_epoch=refuse)
 
-    def _open(self, splits: Sequence[StoredSplit], phase_rates: Iterable[float | None] | None = None) -> None:
+    def _open(self, splits: Sequence[StoredSplit], phase_rates: Iterable[Rate | None] | None = None) -> None:
         """Takes a split for each source and, for a mixture, the phases' own mask rates."""
         manifests = [split.manifest for split in splits]
         self._builder = BatchBuilder(
             self, splits[0].folder, manifests, is_mixture=phase_rates is not None, framework=self.framework
         )
         self._rules = {  # by a phase's rate, then by source
-            rate: [self._builder.rule_for(manifest.config, self.split, rate) for manifest in manifests]
+            rate: [
+                self._builder.rule_for(manifest.config, self.split, rate and rate.first)
+                for manifest in manifests
+            ]
             for rate in set(phase_rates or [None])
         }
 
@@ -137,7 +141,7 @@ class Stream(BatchOptions):
         mask_key: np.uint64,
         parts: int | None,
         *,
-        phase_rate: float | None = None,
+        phase_rate: Rate | None = None,
     ) -> Iterator[Batch | Update]:
         """For each step a batch, or an update of so many `parts`. `advance` is called just before it is handed out."""
         form, transfer, rule_of = self._builder.form(), self._transfer, self._rules[phase_rate]
@@ -146,10 +150,12 @@ class Stream(BatchOptions):
             transfer.prepare()
 
         def build(group: list[Step], columns: list[Columns], bounds: Array) -> list[_Built]:
-            sources, rules, keys = np.concatenate([step.sources for step in group]), [], None
+            sources, rules = np.concatenate([step.sources for step in group]), []
+            keys = rates = None
             if drawn_sources:
                 rules = [rule_of[source] for source in sources.tolist()]
-                keys = draws(mask_key, np.concatenate([step.examples for step in group]))
+                examples = np.concatenate([step.examples for step in group])
+                keys, rates = draws(mask_key, examples), phase_rate.at(examples) if phase_rate else None
             arrays = self._builder.arrays(
                 columns,
                 bounds,
@@ -158,6 +164,7 @@ class Stream(BatchOptions):
                 rules=rules,
                 keys=keys,
                 held_out=self._held_out,
+                rates=rates,
             )
             edges = itertools.pairwise(itertools.accumulate((len(s.examples) for s in group), initial=0))
             return [start(step, arrays, *rows) for step, rows in zip(group, edges, strict=True)]
@@ -171,21 +178,21 @@ class Stream(BatchOptions):
             cuts = itertools.pairwise(first + (end - first) * part // count for part in range(count + 1))
             makers = (functools.partial(form.on_host, arrays, slice(*rows)) for rows in cuts)
             in_flight = [make if transfer is None else transfer.start(make) for make in makers]
-            if parts is None:  # only whether there is a label matters, and the first row mostly shows it
+            if (
+                parts is None and not self.diffusion
+            ):  # only whether there is a label matters, and the first row mostly shows it
                 return _Built(step, in_flight, labels[0].max() != NO_LABEL or labels.max() != NO_LABEL, 0)
-            counted = labels != NO_LABEL, arrays["sequence_ids"][first:end]
-            return _Built(step, in_flight, *(int(np.count_nonzero(array)) for array in counted))
+            tokens = int(np.count_nonzero(arrays["sequence_ids"][first:end]))
+            return _Built(step, in_flight, self._builder.targets(arrays, slice(first, end)), tokens)
 
         prefetcher = self._prefetcher = Prefetcher(
             schedule, drawn_sources, schedule.holding(self._world_size)
         )
         try:
             found = (built for _, built in prefetcher.batches(steps, build))
-            for step, in_flight, predictions, tokens in found if parts else self._labelled(found):
+            for step, in_flight, targets, tokens in found if parts else self._labelled(found):
                 batches = [arrive() for arrive in in_flight]
-                item = (
-                    Update(form, batches, predictions, tokens) if parts else form.on_device(dict(batches[0]))
-                )
+                item = Update(form, batches, targets, tokens) if parts else form.on_device(dict(batches[0]))
                 advance(step)
                 yield item
                 if prefetcher.is_forked:
@@ -198,7 +205,7 @@ class Stream(BatchOptions):
                 self._prefetcher = None
 
     def _labelled(self, found: Iterator[_Built]) -> Iterator[_Built]:
-        """Skips a batch without a label, whose mean loss would be NaN.
+        """Skips a batch without a label, whose mean loss would be NaN. For diffusion, one that could have none.
 
         Ranks that train together need equally many steps, so there a rank's next batch also takes its place.
         """
@@ -206,7 +213,7 @@ class Stream(BatchOptions):
         waiting: list[Step] = []
         latest = None
         for built in found:
-            if built.predictions:
+            if built.targets:
                 latest = built
                 yield from (built._replace(step=step) for step in waiting if replaces)
                 waiting.clear()

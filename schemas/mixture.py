@@ -20,7 +20,7 @@ class Phase:
         weights: By source or group, its share of the tokens. They need not add up to 1.
         sources: Without `weights`, the sources to use. By default, all.
         size_exponent: Without `weights`, and within a group, a source weighs its number of tokens to this power.
-        masked_lm_prob: Draws masks at this rate, in place of the stored ones.
+        masked_lm_prob: Draws masks at this rate, in place of the stored ones. Two are its start and its end.
         max_repeats: The phase is refused if it needs more passes than this over any source.
     """
 
@@ -28,7 +28,7 @@ class Phase:
     weights: Mapping[str, float] | None = None
     sources: Sequence[str] | None = None
     size_exponent: float = 1.0
-    masked_lm_prob: float | None = None
+    masked_lm_prob: float | Sequence[float] | None = None
     max_repeats: float | None = None
 
     def __post_init__(self) -> None:
@@ -37,7 +37,13 @@ class Phase:
             if not is_number(self.tokens) or not 1 <= self.tokens < 2**63 or self.tokens % 1:
                 raise UsageError(f"tokens can't be {self.tokens!r}; give a whole number above 0")
             checked["tokens"] = int(self.tokens)
-        if self.masked_lm_prob is not None:
+        if isinstance(self.masked_lm_prob, list | tuple):
+            if len(self.masked_lm_prob) != 2:
+                raise UsageError(
+                    f"masked_lm_prob can't be {self.masked_lm_prob!r}; give one rate, or a first and a last"
+                )
+            checked["masked_lm_prob"] = tuple(map(mask_rate, self.masked_lm_prob))
+        elif self.masked_lm_prob is not None:
             checked["masked_lm_prob"] = mask_rate(self.masked_lm_prob)
         if self.max_repeats is not None:
             checked["max_repeats"] = real_number("max_repeats", self.max_repeats, may_be_zero=False)

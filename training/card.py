@@ -18,9 +18,18 @@ def write_card(
     phases: Sequence[PlannedPhase],
     history: Sequence[Mapping[str, Any]],
     results: Sequence[Sequence[str]],
+    *,
+    fills_masks: bool,
 ) -> None:
     """`history` is `Trainer`'s log, and `results` a table with its heading. Only a mixture has `phases`."""
-    lines = ["---", "library_name: transformers", "pipeline_tag: fill-mask", "tags: [maskmill]", "---", ""]
+    lines = [
+        "---",
+        "library_name: transformers",
+        "tags: [maskmill]",
+        *["pipeline_tag: fill-mask"] * fills_masks,
+        "---",
+        "",
+    ]
     lines += [
         f"# {_text(Path(folder).resolve().name)}",
         "",
@@ -33,9 +42,7 @@ def write_card(
     data = [(s.name, f"{s.tokens:,}", _masks(s), s.split.manifest.fingerprint) for s in sources]
     lines += _table([("source", "tokens", "built for", "fingerprint"), *data])
     if phases:
-        mixed = [
-            (str(p.number), f"{p.tokens:,}", str(p.masked_lm_prob or "as built"), _shares(p)) for p in phases
-        ]
+        mixed = [(str(p.number), f"{p.tokens:,}", str(p.rate or "as built"), _shares(p)) for p in phases]
         lines += _table([("phase", "tokens", "mask rate", "shares"), *mixed])
     Path(folder, "README.md").write_text("\n".join(lines), encoding="utf-8")
     Path(folder, "loss.svg").write_text("\n".join(_plot(history)), encoding="utf-8")

@@ -103,6 +103,7 @@ class _Probe:
     def __init__(self, model: Any, manifest: Manifest, form: Form, device: torch.device, length: int) -> None:
         self._model, self._form, self._device = model, form, device
         self._packed = packs_rows(manifest.config)
+        self._is_decoder = form.model is not None and form.model.is_decoder
         self._name = type(model).__name__
         lengths = [length // 4, length // 2, length // 8] if self._packed else [length * 7 // 8]
         starts = np.cumsum([0, *lengths]).tolist()
@@ -141,7 +142,10 @@ class _Probe:
         with _linear_dtypes(self._model) as dtypes:
             result = self._model(**batch)
         if isinstance(result, Mapping) and "loss" in result and "logits" in result:
-            expected = cross_entropy(result["logits"].flatten(0, -2).float(), batch["labels"].flatten())
+            logits, labels = result["logits"], batch["labels"]
+            if self._is_decoder:
+                logits, labels = logits[:, :-1], labels[:, 1:]
+            expected = cross_entropy(logits.flatten(0, -2).float(), labels.flatten())
             tolerance = max(1e-4, 2 * _rounding_error(dtypes, self._device))
             if torch.isclose(result["loss"].float(), expected, rtol=tolerance):
                 return
@@ -152,7 +156,7 @@ class _Probe:
 
     def can_narrow(self) -> bool:
         """Not if the head has no module of its own for the last projection, or needs whole rows after it."""
-        batch, head = self._batch(self._tokens), Head(narrows=True)
+        batch, head = self._batch(self._tokens), Head(narrows=True, is_decoder=self._is_decoder)
         batch["predicted_positions"] = torch.arange(1, self._tokens.size, 3, device=self._device)
         try:
             with _linear_dtypes(self._model) as dtypes, head.attached_to(self._model):

@@ -5,17 +5,19 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.nn.functional import cross_entropy
 
-from maskmill.loader.models.form import Batch
+from maskmill.loader.models.form import EXTRA_KEYS, Batch
 
-_NOT_FOR_THE_MODEL = ("labels", "predicted_positions", "document_ids", "source_ids")
+_NOT_FOR_THE_MODEL = ("labels", "predicted_positions", *EXTRA_KEYS)
 
 
 class Head:
     """Narrows the input of a model's projection onto the vocabulary, which is up to half of a step's work."""
 
-    def __init__(self, *, narrows: bool) -> None:
+    def __init__(self, *, narrows: bool, is_decoder: bool) -> None:
         self._narrows = narrows
+        self._shift = int(is_decoder)  # which predicts a token from the position before it
         self._is_attached = False
         self._wanted: torch.Tensor | None = None
 
@@ -34,7 +36,7 @@ class Head:
 
     def run(self, model: Any, batch: Batch, *, whole: bool = False) -> tuple[Any, torch.Tensor]:
         """The model's outputs, and its float32 [prediction, token] logits. With `whole`, the outputs have all."""
-        at, narrows = batch["predicted_positions"], self._is_attached and not whole
+        at, narrows = batch["predicted_positions"] - self._shift, self._is_attached and not whole
         self._wanted = at if narrows else None
         try:
             outputs = model(
@@ -53,7 +55,11 @@ class Head:
         return inputs[0].flatten(0, 1)[None, self._wanted.to(inputs[0].device)], *inputs[1:]
 
 
-def labels_of(batch: Batch) -> torch.Tensor:
-    """[prediction], in the order of `Head.run`'s logits."""
-    labels: torch.Tensor = batch["labels"].flatten()[batch["predicted_positions"]]
-    return labels
+def losses_of(logits: torch.Tensor, batch: Batch, smoothing: float = 0) -> tuple[torch.Tensor, torch.Tensor]:
+    """For `Head.run`'s logits, each prediction's loss with its weight, and its label."""
+    at = batch["predicted_positions"]
+    labels = batch["labels"].flatten()[at]
+    losses = cross_entropy(logits, labels.to(logits.device), reduction="none", label_smoothing=smoothing).to(
+        at.device
+    )
+    return losses * batch["loss_weights"].flatten()[at] if "loss_weights" in batch else losses, labels

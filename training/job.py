@@ -14,6 +14,7 @@ from transformers import PrinterCallback, TrainerCallback, set_seed
 
 from maskmill.loader import Loader, MixtureLoader
 from maskmill.loader.mixture.sources import Source, open_mixture
+from maskmill.loader.models.families import DECODERS
 from maskmill.loader.reading.row_views import NO_LABEL
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import shards_of
@@ -80,7 +81,12 @@ def train(recipe: Recipe, data: Mixture | str, output: str, say: Callable[[str],
         model = new_model(str(recipe.new), recipe.size_name, manifest, longest)
     options = {"seed": recipe.seed, "batch_tokens": batch_tokens, "check_vocabulary": False, **recipe.loading}
     trainer = MaskedLMTrainer(
-        model, args, data=data, passes=None if mixed or recipe.steps else passes, **options
+        model,
+        args,
+        data=data,
+        diffusion=recipe.diffusion,
+        passes=None if mixed or recipe.steps else passes,
+        **options,
     )
     trainer.remove_callback(PrinterCallback)
 
@@ -123,6 +129,7 @@ def train(recipe: Recipe, data: Mixture | str, output: str, say: Callable[[str],
         phases if has_phases else (),
         trainer.state.log_history,
         result.table(),
+        fills_masks=model.config.model_type not in DECODERS,
     )
     return result
 
@@ -142,7 +149,9 @@ def _described(recipe: Recipe, trainer: MaskedLMTrainer, update: str) -> dict[st
         "device": f"{args.world_size} x {args.device.type}, {precision}, {model.config._attn_implementation} attention",
         "update": f"{update}, accumulation {args.gradient_accumulation_steps}",
         "learning rate": f"{args.learning_rate:g}, {args.lr_scheduler_type.value} after {warm_up} of warm-up",
-        "mask rate": f"{trainer.loader.mask_rate:g}",
+        "mask rate": "drawn for each sequence (diffusion)"
+        if recipe.diffusion
+        else f"{trainer.loader.mask_rate:g}",
         "seed": str(recipe.seed),
     }
     # Text may be a path or a token, and the card may be published.

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForMaskedLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM
 from transformers.utils import is_flash_attn_2_available, logging
 
-from maskmill.loader.models.families import check_is_encoder, longest_row, obstacle_to_packing
+from maskmill.loader.models.families import DECODERS, check_is_encoder, longest_row, obstacle_to_packing
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import Manifest
@@ -20,17 +20,33 @@ from maskmill.training.vocabulary import transfer_vocabulary
 
 def row_options(name: str) -> dict[str, Any]:
     """The options of `build` that give rows which a pretrained model takes."""
+    config = _config_of(name)
+    options: dict[str, Any] = {"tokenizer": name} | (
+        {"packing": "none"} if obstacle_to_packing(config) else {}
+    )
+    if config.model_type in DECODERS:
+        options["add_missing_tokens"] = True
+        # Tokens that the model knows are a better frame than new ones, which start at random.
+        tokenizer = pretrained_tokenizer(*_located(name).values())
+        if tokenizer is not None and tokenizer.eos_token and not tokenizer("").input_ids:
+            options |= {
+                "cls_token": tokenizer.bos_token or tokenizer.eos_token,
+                "sep_token": tokenizer.eos_token,
+            }
+    if (longest := longest_row(config, config.pad_token_id or 0)) and longest < Config.max_seq_length:
+        options["max_seq_length"] = longest
+    return options
+
+
+def _config_of(name: str) -> Any:
     try:
         config = AutoConfig.from_pretrained(**_located(name), trust_remote_code=False)
     except (OSError, ValueError) as error:
         raise _unloadable(name, error) from None
+    if config.model_type in DECODERS:
+        config.is_causal = False
     check_is_encoder(config)
-    options: dict[str, Any] = {"tokenizer": name} | (
-        {"packing": "none"} if obstacle_to_packing(config) else {}
-    )
-    if (longest := longest_row(config, config.pad_token_id or 0)) and longest < Config.max_seq_length:
-        options["max_seq_length"] = longest
-    return options
+    return config
 
 
 @contextlib.contextmanager
@@ -47,10 +63,12 @@ def hidden_progress_bars() -> Iterator[None]:
 
 def pretrained_model(name: str, folder: str, manifest: Manifest, *, transfer: bool | None) -> Any:
     """With the dataset's vocabulary. `transfer` says how to get there from another, and None refuses that."""
+    config = _config_of(name)
+    kind = AutoModelForCausalLM if config.model_type in DECODERS else AutoModelForMaskedLM
     try:
         # In float32 whatever was stored, as small updates would be lost in half precision.
-        model = AutoModelForMaskedLM.from_pretrained(
-            **_located(name), dtype=torch.float32, trust_remote_code=False
+        model = kind.from_pretrained(
+            **_located(name), config=config, dtype=torch.float32, trust_remote_code=False
         )
     except (OSError, ValueError) as error:
         raise _unloadable(name, error) from None
@@ -61,6 +79,8 @@ def pretrained_model(name: str, folder: str, manifest: Manifest, *, transfer: bo
         transfer_vocabulary(model, old, new)
     elif transfer is None:
         difference = token_difference(model, folder, manifest)
+        if manifest.config.add_missing_tokens and model.config.vocab_size < manifest.vocab_size:
+            model.resize_token_embeddings(manifest.vocab_size)
         if difference or model.config.vocab_size < manifest.vocab_size:
             detail = difference or f"{model.config.vocab_size:,} tokens, not {manifest.vocab_size:,}"
             raise UsageError(

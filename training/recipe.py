@@ -34,6 +34,7 @@ class Recipe:
     new: str | None = None
     size: str | None = None
     transfer_vocabulary: bool | None = None
+    diffusion: bool = False
     steps: int | None = None
     passes: float | None = None
     batch_tokens: int | None = None
@@ -49,10 +50,14 @@ class Recipe:
         for name, choices in (("new", NEW_MODELS), ("size", tuple(SIZES))):
             if (value := getattr(self, name)) not in (None, *choices):
                 raise UsageError(f"--{name} can't be {value!r}; give one of {', '.join(choices)}")
-        if not isinstance(self.pretrained, str | None) or not isinstance(
-            self.transfer_vocabulary, bool | None
-        ):
-            raise UsageError("--from takes a model's name, and --transfer-vocabulary true or false")
+        if not isinstance(self.pretrained, str | None) or not {self.transfer_vocabulary, self.diffusion} <= {
+            True,
+            False,
+            None,
+        }:
+            raise UsageError(
+                "--from takes a model's name, and --transfer-vocabulary and --diffusion true or false"
+            )
         if self.size and not self.new:
             raise UsageError("--size is for a --new model; leave it out")
         if self.transfer_vocabulary is not None and self.new:
@@ -80,6 +85,7 @@ class Recipe:
             "--new": self.new,
             "--size": self.new and self.size_name,
             "--transfer-vocabulary": self.transfer_vocabulary,
+            "--diffusion": self.diffusion,
             "--learning-rate": self.learning_rate,
             "--seed": self.seed,
         }

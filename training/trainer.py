@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 from accelerate.utils import gather_object, recursively_apply
-from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 from transformers import Trainer, TrainerCallback
 from transformers.trainer_utils import PredictionOutput, denumpify_detensorize
@@ -20,7 +19,7 @@ from maskmill.loader import Loader, MixtureLoader
 from maskmill.loader.batch_builder import BatchBuilder
 from maskmill.loader.batching.update import Update
 from maskmill.loader.mixture.sources import manifests_of, open_mixture, validation_folders
-from maskmill.loader.models.families import longest_row
+from maskmill.loader.models.families import DECODERS, longest_row
 from maskmill.loader.models.form import Batch
 from maskmill.loader.options import BatchOptions
 from maskmill.schemas.errors import DataError, UsageError
@@ -29,7 +28,7 @@ from maskmill.schemas.manifest import shards_of
 from maskmill.schemas.mixture import Mixture, is_mixture
 from maskmill.training.check import keywords_for, lacks_half_precision, probe
 from maskmill.training.checkpoints import DATA_STATE, TRAINER_STATE, read_json, whole_checkpoint
-from maskmill.training.head import Head, labels_of
+from maskmill.training.head import Head, losses_of
 from maskmill.training.known_tokens import check_same_tokens, record_tokenizer, tokenizer_to_save
 from maskmill.training.run import Run, Size
 from maskmill.training.schedule import Pace, set_rates
@@ -78,6 +77,10 @@ class MaskedLMTrainer(Trainer):  # type: ignore[misc]
         for name in ("train_dataset", "data_collator"):
             if keywords.get(name) is not None:
                 raise UsageError(f"MaskedLMTrainer makes its batches from data=; leave out {name}=")
+        if keywords.get("diffusion") and keywords.get("compute_loss_func"):
+            raise UsageError(
+                "compute_loss_func gets no loss_weights, which diffusion needs; override compute_loss"
+            )
         self._data, self._passes, self._check_vocabulary = data, passes, check_vocabulary
         self._sizes = {"batch_size": batch_size, "batch_tokens": batch_tokens}
         self._options = {name: keywords.pop(name) for name in _LOADER_OPTIONS if name in keywords}
@@ -96,7 +99,7 @@ class MaskedLMTrainer(Trainer):  # type: ignore[misc]
             refuse_settings(model, args)  # before `Trainer` fails on some of them in its own words
         callbacks = [_Follower(self), *(keywords.get("callbacks") or ())]
         super().__init__(model, args, **keywords | {"processing_class": tokenizer, "callbacks": callbacks})
-        self._head = Head(narrows=self._check_model())
+        self._head = Head(narrows=self._check_model(), is_decoder=self.model.config.model_type in DECODERS)
         longest = longest_row(self.model.config, self._manifests[0].special_ids.pad)
         if longest and tokenizer is not None and keywords.get("processing_class") is None:
             tokenizer.model_max_length = longest  # for truncation=True, when the model is used
@@ -218,9 +221,7 @@ class MaskedLMTrainer(Trainer):  # type: ignore[misc]
         self, epoch_iterator: Iterator[Update], num_batches: int, device: torch.device
     ) -> tuple[Update, torch.Tensor]:
         update = next(epoch_iterator)
-        counts = self.accelerator.reduce(
-            torch.tensor([update.predictions, update.tokens], device=device), "sum"
-        )
+        counts = self.accelerator.reduce(torch.tensor([update.targets, update.tokens], device=device), "sum")
         self._tokens += counts[1]
         return update, counts[0].clamp(min=1)
 
@@ -230,16 +231,13 @@ class MaskedLMTrainer(Trainer):  # type: ignore[misc]
         """A batch's share of its update's loss, times the processes, whose gradients are averaged."""
         own_loss = self.compute_loss_func
         outputs, logits = self._head.run(model, inputs, whole=return_outputs or own_loss is not None)
-        labels = labels_of(inputs).to(logits.device)
+        losses, labels = losses_of(logits, inputs, self.args.label_smoothing_factor)
         share = max(1, len(labels)) if num_items_in_batch is None else num_items_in_batch
-        if own_loss is not None:
-            loss = own_loss(outputs, inputs["labels"], num_items_in_batch=share)
-        else:
-            smoothing = self.args.label_smoothing_factor
-            loss = (
-                cross_entropy(logits, labels, reduction="sum", label_smoothing=smoothing).to(self.args.device)
-                / share
-            )
+        loss = (
+            losses.sum() / share
+            if own_loss is None
+            else own_loss(outputs, inputs["labels"], num_items_in_batch=share)
+        )
         loss = loss if num_items_in_batch is None else loss * self.args.world_size
         return (loss, outputs) if return_outputs else loss
 
@@ -305,11 +303,11 @@ class MaskedLMTrainer(Trainer):  # type: ignore[misc]
         of_ranks = [own] if self._is_sharded else gather_object([own])
         by_name = {name: total(of_rank[name] for of_rank in of_ranks) for name in folders}
         whole = total(by_name.values())
-        if not whole.predictions:
+        if not whole.targets:
             raise UsageError("no validation row has anything left to predict; exclude fewer documents")
         metrics = {}
         for name, scores in (
-            {"": whole} | {name: s for name, s in by_name.items() if name and s.predictions}
+            {"": whole} | {name: s for name, s in by_name.items() if name and s.targets}
         ).items():
             for key, value in (scores.metrics() | self._own_metrics(scores)).items():
                 metrics["_".join(filter(None, [prefix, name, key.removeprefix(f"{prefix}_")]))] = value
@@ -330,8 +328,9 @@ class MaskedLMTrainer(Trainer):  # type: ignore[misc]
         loader, scores = Loader(folder, batch_size=rows, **options), Scores()
         keep = (self.preprocess_logits_for_metrics or (lambda logits, _: logits)) if keeps else None
         self.callback_handler.eval_dataloader = loader
-        for (batch,) in (update for update in loader.updates(1) if update.predictions):
-            scores.add(self._head, self.model, batch, keep)
+        for update in (update for update in loader.updates(1) if update.targets):
+            scores.targets += update.targets
+            scores.add(self._head, self.model, next(iter(update)), keep)
             self.control = self.callback_handler.on_prediction_step(self.args, self.state, self.control)
         return scores
 

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch.nn.functional import cross_entropy
 from transformers import EvalPrediction
 from transformers.trainer_pt_utils import nested_concat, nested_numpify
 
 from maskmill.loader.models.form import Batch
 from maskmill.loader.reading.row_views import NO_LABEL
-from maskmill.training.head import Head, labels_of
+from maskmill.training.head import Head, losses_of
 
 
 @dataclasses.dataclass
@@ -21,6 +20,7 @@ class Scores:
     loss: float = 0.0
     correct: int = 0
     predictions: int = 0
+    targets: int = 0  # as in `Update`
     rows: int = 0
     #: For the user's own metrics, each batch's logits, labels, input ids and loss for each row.
     kept: list[tuple[Any, ...]] = dataclasses.field(default_factory=list)
@@ -30,10 +30,9 @@ class Scores:
     ) -> None:
         """`keep` takes the batch's whole logits and its labels, and returns what the user's metrics need."""
         outputs, logits = head.run(model, batch, whole=keep is not None)
-        labels = labels_of(batch).to(logits.device)
-        losses = cross_entropy(logits, labels, reduction="none")
+        losses, labels = losses_of(logits, batch)
         self.loss += float(losses.cpu().double().sum())
-        self.correct += int((logits.argmax(-1) == labels).sum())
+        self.correct += int((logits.argmax(-1).to(labels.device) == labels).sum())
         self.predictions += len(labels)
         self.rows += len(batch["labels"])
         if keep is not None:
@@ -42,7 +41,7 @@ class Scores:
             self.kept.append(nested_numpify((keep(*whole), batch["labels"], batch["input_ids"], row_losses)))
 
     def metrics(self) -> dict[str, float]:
-        return {"loss": self.loss / self.predictions, "accuracy": self.correct / self.predictions}
+        return {"loss": self.loss / self.targets, "accuracy": self.correct / max(1, self.predictions)}
 
     def prediction(self, include: Iterable[str] = ()) -> EvalPrediction:
         """As `Trainer` gives it to `compute_metrics`. Narrower rows are padded with -100."""

@@ -29,13 +29,15 @@ def padded_arrays(
     manifest: Manifest,
     *,
     width: int,
-    draw_masks: Callable[[Array, Array, Array], tuple[Integers, Array]] | None = None,
+    draw_masks: Callable[[Array, Array, Array], tuple[Integers, Array, Array | None]] | None = None,
+    spares_starts: bool = False,
     exclude: Sequence[Integers] = (),
     ids: bool = False,
 ) -> dict[str, Array]:
     """A batch's arrays in narrow types, from each row's columns and its bounds in them.
 
     `draw_masks` is `MaskDrawer.draw` with these rows' keys and rules. `exclude` holds lists of ascending document ids.
+    With `spares_starts`, a sequence's first token is never masked.
     """
     starts, ends = bounds[:, ::2].T.tolist(), bounds[:, 1::2].T.tolist()
     token_counts, sequence_counts, prediction_counts = (bounds[:, 1::2] - bounds[:, ::2]).T.astype(np.int64)
@@ -77,9 +79,22 @@ def padded_arrays(
 
     labels = np.full(rows * width, NO_LABEL, np.int32)
 
-    def apply(chosen: Integers, seen: Array) -> None:
+    flat = {
+        "input_ids": input_ids,
+        "labels": labels,
+        "position_ids": position_ids,
+        "sequence_ids": sequence_ids,
+    }
+
+    def apply(chosen: Integers, seen: Array, rates: Array | None = None) -> None:
+        if spares_starts:
+            kept = position_ids.take(chosen) > 0
+            chosen, seen, rates = chosen[kept], seen[kept], None if rates is None else rates[kept]
         labels[chosen] = input_ids.take(chosen).astype(np.int32)
         input_ids[chosen] = seen.astype(token, copy=False)  # a cast within the assignment is slower
+        if rates is not None:
+            flat["loss_weights"] = np.zeros(rows * width, np.float32)
+            flat["loss_weights"][chosen] = 1 / rates
 
     if prediction_counts.any():
         chosen = np.arange(0, rows * width, width).repeat(prediction_counts)
@@ -91,8 +106,6 @@ def padded_arrays(
                 "a row has a token id outside the vocabulary; check the dataset with `maskmill verify`"
             )
         apply(*draw_masks(input_ids.reshape(rows, width), run_lengths[is_sequence], sequence_counts))
-    flat = {"input_ids": input_ids, "labels": labels}
-    flat |= {"position_ids": position_ids, "sequence_ids": sequence_ids}
 
     of_rows: dict[str, Array] = {}
     if makes_pairs(manifest.config):

@@ -12,9 +12,9 @@ class Update:
 
     form: Form
     parts: list[Batch]
-    #: Over this rank's batches, of which some may have none.
-    predictions: int
-    #: Likewise, without padding.
+    #: What the loss is divided by: this rank's predictions or, for diffusion, the tokens that could be masked.
+    targets: int
+    #: This rank's, without padding.
     tokens: int
 
     def __len__(self) -> int:

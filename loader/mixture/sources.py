@@ -33,6 +33,21 @@ class Source(NamedTuple):
     group: str | None
 
 
+class Rate(NamedTuple):
+    """A phase's own mask rate, which goes from `first` to `last` in a line."""
+
+    first: float
+    last: float
+    rows: int
+
+    def at(self, examples: Any) -> Any:
+        """For the examples of these numbers, so whatever the steps and the ranks."""
+        return self.first + (self.last - self.first) * examples / max(1, self.rows - 1)
+
+    def __str__(self) -> str:
+        return " to ".join(f"{rate * 100:g}%" for rate in dict.fromkeys((self.first, self.last)))
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PlannedPhase:
     number: int
@@ -44,7 +59,13 @@ class PlannedPhase:
     tokens_a_row: float
     tokens: int  # as given, so that users can subtract them; the rows differ by up to half a row
     tokens_before: int  # in earlier phases
-    masked_lm_prob: float | None
+    masked_lm_prob: float | Sequence[float] | None
+
+    @property
+    def rate(self) -> Rate | None:
+        if isinstance(given := self.masked_lm_prob, Sequence):
+            return Rate(given[0], given[1], self.rows)
+        return Rate(given, given, self.rows) if given else None
 
     def tokens_at(self, consumed: int) -> int:
         """The run's tokens after so many of this phase's examples, counting each as an average row."""

@@ -35,6 +35,9 @@ _FIRST_VERSIONS = {
     "xlm-roberta": (5, 0),
     "xlm-roberta-xl": (5, 0),
 }
+#: With `is_causal=False` they attend both ways. Their loss predicts each token from the position before it.
+DECODERS = ("gemma", "gemma2", "gemma3_text", "gpt_neox", "llama", "qwen2", "qwen3")
+_FIRST_VERSIONS |= dict.fromkeys(DECODERS, (5, 27))
 _UNTESTED_VERSION = (6, 0)
 _POSITIONS_FOLLOW_PAD_ID = ("camembert", "roberta", "xlm-roberta", "xlm-roberta-xl")
 _PAIR_LABEL_KEYWORDS = {"bert": "next_sentence_label", "albert": "sentence_order_label"}
@@ -51,6 +54,7 @@ class ModelInputs:
     mask_kind: str  # "additive", "flex", "flash", or "padding" for the usual 2D mask
     first_position: int = 0
     window: int | None = None  # of its sliding-window layers, if it has any
+    is_decoder: bool = False
 
 
 def inputs_for(config: Any, manifest: Manifest, attention: str | None = None) -> ModelInputs:
@@ -75,8 +79,18 @@ def inputs_for(config: Any, manifest: Manifest, attention: str | None = None) ->
         keywords=keywords | {"position_ids": "position_ids"},
         mask_kind=_models_mask_kind(config, attention, packed=packs_rows(manifest.config)),
         first_position=first_position,
-        window=config.local_attention // 2 if config.model_type == "modernbert" else None,
+        window=_window(config),
+        is_decoder=config.model_type in DECODERS,
     )
+
+
+def _window(config: Any) -> int | None:
+    if config.model_type == "modernbert":
+        return int(config.local_attention // 2)
+    slides = config.model_type in DECODERS and "sliding_attention" in (
+        getattr(config, "layer_types", None) or ()
+    )
+    return config.sliding_window if slides else None
 
 
 def mask_kind_of(attention: str) -> str:
@@ -114,17 +128,26 @@ def check_is_encoder(config: Any) -> None:
     kind = getattr(config, "model_type", None)
     if not isinstance(kind, str):
         raise UsageError(f"model_config can't be a {type(config).__name__}; give model.config")
+    if kind in DECODERS:
+        if getattr(config, "is_causal", True):
+            raise UsageError(
+                f"this {kind!r} decoder is causal, so it can't be a masked language model; load it with is_causal=False"
+            )
+        if obstacle := obstacle_to_packing(config):  # it may ignore that setting, even for unpacked rows
+            raise UsageError(f"{obstacle}; a decoder needs transformers' own code, in a tested version")
+        return
     if getattr(config, "is_decoder", False):
         raise UsageError(
             "the model is a decoder, which can't be a masked language model; set is_decoder=False"
         )
     if kind in _FIRST_VERSIONS or _has_own_code(config):
         return
-    # GPT-2, Llama and BART would take the batch without an error, and shift its labels by one token.
+    # GPT-2 and BART would take the batch without an error, and shift its labels by one token.
     auto = importlib.import_module("transformers.models.auto.modeling_auto")
     if kind not in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES or getattr(config, "is_encoder_decoder", False):
         raise UsageError(
-            f"{kind!r} models are not masked language models; give an encoder, such as BERT or ModernBERT"
+            f"{kind!r} models are not masked language models; give an encoder, such as BERT or ModernBERT, "
+            f"or one of these decoders with is_causal=False: {', '.join(DECODERS)}"
         )
 
 
@@ -185,6 +208,8 @@ def _check_tokens(config: Any, manifest: Manifest) -> None:
             f"the model's vocabulary is {config.vocab_size} and {tokenizer} has {manifest.vocab_size}; build "
             f"with the model's tokenizer, or call model.resize_token_embeddings({manifest.vocab_size})"
         )
+    if config.model_type in DECODERS:  # its ids are for generating text
+        return
     special = manifest.special_ids
     for stored, names in (
         (special.pad, ["pad_token_id"]),

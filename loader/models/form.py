@@ -13,7 +13,8 @@ from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import Manifest
 
 Batch = dict[str, Any]
-_ID_KEYS = ("document_ids", "source_ids")
+#: What an option adds to a batch, and no model takes.
+EXTRA_KEYS = ("document_ids", "source_ids", "loss_weights")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,9 +27,12 @@ class Form:
     def on_host(self, arrays: dict[str, Array], rows: slice = slice(None)) -> Batch:
         """The small arrays, and those whose size depends on the data, as finding it on a GPU means waiting."""
         if self.model is not None:
-            ours = {name: name for name in ("sequence_ids", *_ID_KEYS) if name in arrays}
+            ours = {name: name for name in ("sequence_ids", *EXTRA_KEYS) if name in arrays}
             arrays = {keyword: arrays[name] for name, keyword in {**self.model.keywords, **ours}.items()}
-        batch: Batch = {name: array[rows].astype(np.int64) for name, array in arrays.items()}
+        batch: Batch = {
+            name: array[rows].astype(np.float32 if name == "loss_weights" else np.int64)
+            for name, array in arrays.items()
+        }
         if self.model is not None and self.model.first_position and "position_ids" in batch:
             batch["position_ids"] += self.model.first_position
         if self.mask_kind == "padding":

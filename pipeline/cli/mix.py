@@ -75,11 +75,11 @@ def _summary(path: str) -> dict[str, Any]:
 def _lines(summary: dict[str, Any]) -> Iterator[str]:
     width = max(len("source"), *(len(source["name"]) for source in summary["sources"]))
     for number, phase in enumerate(summary["phases"]):
-        masks = (
-            f"{phase['masked_lm_prob'] * 100:g}% masked"
-            if phase["masked_lm_prob"]
-            else "each source's own masks"
+        rates = phase["masked_lm_prob"]
+        shown = " to ".join(
+            f"{rate * 100:g}%" for rate in (rates if isinstance(rates, tuple) else [rates or 0])
         )
+        masks = f"{shown} masked" if rates else "each source's own masks"
         yield f"phase {number}: {phase['tokens']:,} tokens, {phase['rows']:,} rows of length {phase['length']}, {masks}"
         yield f"  {'source':{width}} {'share':>10} {'tokens':>18} {'passes':>9}"
         for source in phase["sources"]:

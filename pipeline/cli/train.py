@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from maskmill.pipeline.cli.options import add_build_options, build_call, switch, whole_number
 from maskmill.pipeline.console.escaping import print_lines, printable
 from maskmill.pipeline.console.progress import say
-from maskmill.schemas.config import Config, flag
+from maskmill.schemas.config import MASKING_OPTIONS, Config, flag
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import MANIFEST_NAME
 from maskmill.schemas.mixture import is_mixture
@@ -26,6 +26,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "new": {"choices": NEW_MODELS, "help": "or a new model, which for text needs --tokenizer"},
     "size": {"choices": SIZES, "help": "of the new model (default: mini)"},
     "transfer_vocabulary": switch("move the pretrained model to the data's tokenizer"),
+    "diffusion": switch("train a masked diffusion model: each sequence draws its own rate"),
     "steps": {"type": whole_number, "metavar": "N", "help": "updates in all, in place of --passes"},
     "passes": {"type": float, "metavar": "N", "help": "over the data (default: 3, or 1 for a new model)"},
     "batch_tokens": {"type": whole_number, "metavar": "N", "help": "of an update, over all processes"},
@@ -61,6 +62,10 @@ def _train(arguments: argparse.Namespace) -> int:
         loading={name: given[name] for name in _LOADER_OPTIONS if name in given and dataset},
         arguments=training_arguments,
     )
+    for name in (name for name in MASKING_OPTIONS if name in given and recipe.diffusion):
+        raise UsageError(
+            f"--diffusion draws its own masks, so {flag(name)} would have no effect; leave it out"
+        )
     require_train_extra()
     from maskmill.pipeline.run_folder import prepare
     from maskmill.training.defaults import check_arguments, passes_of
@@ -101,6 +106,8 @@ def _text(given: dict[str, Any], fitting: dict[str, Any]) -> "Text":
         fitting = fitting | {"dupe_factor": 0}  # each pass draws its own masks
     if "vocab_file" in given:
         fitting = {name: value for name, value in fitting.items() if name != "tokenizer"}
+    if "tokenizer" in given:  # which may not have the model's special tokens
+        fitting = {name: value for name, value in fitting.items() if not name.endswith("_token")}
     call = build_call(argparse.Namespace(**fitting | given))
     return Text(
         inputs=call.inputs,

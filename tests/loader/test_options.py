@@ -35,7 +35,7 @@ def test_an_update_is_a_step_in_several_batches(mlm, attention):
     for batch, update in zip(whole, cut.updates(3), strict=True):
         assert [len(part["labels"]) for part in update] == [3, 3, 4]
         assert rows_of(*update) == rows_of(batch)
-        assert update.predictions == (batch["labels"] != -100).sum()
+        assert update.targets == (batch["labels"] != -100).sum()
         assert update.tokens == (batch["sequence_ids"] > 0).sum()
         assert cut.state_dict() == whole.state_dict()
     with pytest.raises(UsageError, match="10 rows can't be cut into 11"):

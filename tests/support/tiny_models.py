@@ -13,6 +13,7 @@ transformers = pytest.importorskip("transformers")
 #: The model types that take packed rows. MPNet does too, but has only eager attention.
 FAMILIES = ["bert", "roberta", "xlm-roberta", "modernbert", "distilbert", "electra", "albert", "camembert"]
 FAMILIES += ["xlm-roberta-xl", "nomic_bert", "eurobert"]
+DECODERS = ["llama", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "gpt_neox"]
 
 
 def tiny_config(family, **options):
@@ -26,13 +27,22 @@ def tiny_config(family, **options):
         "xlm-roberta-xl": {"type_vocab_size": 2},
         "eurobert": {"mask_token_id": MASK},
     }
+    if family in DECODERS:
+        sliding = {
+            "layer_types": ["sliding_attention", "full_attention"],
+            "sliding_window": 4,
+            "use_sliding_window": True,
+        }
+        particular[family] = {"is_causal": False, "num_key_value_heads": 1, "head_dim": 16}
+        particular[family] |= sliding if family[-1] in "23" or family == "gemma3_text" else {}
     return transformers.AutoConfig.for_model(family, **sizes | ids | particular.get(family, {}) | options)
 
 
 def tiny_model(family, attention="sdpa", **options):
     torch.manual_seed(0)
     config = tiny_config(family, **options)
-    return transformers.AutoModelForMaskedLM.from_config(config, attn_implementation=attention).eval()
+    kind = transformers.AutoModelForCausalLM if family in DECODERS else transformers.AutoModelForMaskedLM
+    return kind.from_config(config, attn_implementation=attention).eval()
 
 
 def use_stand_in_flash(model, monkeypatch):

@@ -254,3 +254,31 @@ def test_a_large_update_is_accumulated_to_the_same_rows_on_any_processes(shards,
     )
     assert tokens <= 2**13
     assert tokens * settings["gradient_accumulation_steps"] // 64 * processes == 1000
+
+
+def test_a_decoder_without_a_mask_token_or_a_template_is_trained_by_diffusion(tmp_path):
+    tokenizers = pytest.importorskip("tokenizers")
+    definition = json.dumps(toy_definition("bpe") | {"post_processor": None})
+    for special in ("<pad>", "<mask>", "<s>"):
+        definition = definition.replace(special, special.replace("<", "<no "))
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizers.Tokenizer.from_str(definition), eos_token="</s>"
+    )
+    tokenizer.save_pretrained("model")
+    tiny_model(
+        "gpt_neox", is_causal=True, vocab_size=len(tokenizer), max_position_embeddings=64
+    ).save_pretrained("model")
+    command = [
+        write_jsonl(tmp_path / "a.jsonl", toy_documents(100)),
+        "--from=model",
+        "--diffusion",
+        "--output=out",
+    ]
+    result = train(*command, "--steps=4", "--learning-rate=0.01")
+    assert result["after"]["loss"] < result["before"]["loss"]
+    config, saved = (
+        transformers.AutoConfig.from_pretrained("out"),
+        transformers.AutoTokenizer.from_pretrained("out"),
+    )
+    assert (config.is_causal, config.vocab_size, saved.mask_token_id) == (False, len(saved), len(tokenizer))
+    assert "would have no effect" in refusal(*command, "--masking=span")

@@ -13,7 +13,7 @@ from maskmill.schemas.shards import token_dtype
 from maskmill.transforms.mask import schemes
 from maskmill.transforms.mask.schemes import LONGEST_SPAN, Turns
 from maskmill.transforms.mask.text import RowTokens, TextTokens, find_text
-from maskmill.transforms.numeric.arrays import Int64s, Tokens, UInt64s
+from maskmill.transforms.numeric.arrays import Floats, Int64s, Tokens, UInt64s
 from maskmill.transforms.numeric.compiled import bytes_between, helper, lean_kernel, lowest_bit, signed
 from maskmill.transforms.numeric.draws import HALF, ONE, below, count_ones, draw, fraction
 
@@ -53,22 +53,27 @@ class Masker:
         self._word_flags = (
             np.frombuffer(bytearray(word_flags), np.uint8) if self._scheme.needs_words else None
         )
-        self._is_text = np.ones(len(word_flags), np.bool_)
-        self._is_text[[*special_ids.all, *unused_ids]] = False
-        ordinary_ids = np.flatnonzero(self._is_text).astype(token_dtype(len(word_flags)))
+        self.is_text = np.ones(len(word_flags), np.bool_)
+        self.is_text[[*special_ids.all, *unused_ids]] = False
+        ordinary_ids = np.flatnonzero(self.is_text).astype(token_dtype(len(word_flags)))
         shares = rule.mask_token_prob, rule.mask_token_prob + rule.random_token_prob
         masked, replaced = (math.ceil(share * 2**32) for share in shares)
         self._fates = _Fates(masked, replaced, special_ids.mask, ordinary_ids)
         if special_ids.unk is not None:
-            self._is_text[special_ids.unk] = True
+            self.is_text[special_ids.unk] = True
         self._weights = np.ones(len(word_flags)) if weights else None
         if self._weights is not None:
             self._weights[list(weights)] = list(weights.values())
 
-    def mask(self, rows: RowTokens, keys: UInt64s, masks: int) -> Masks:
-        """`keys` has one random key for each sequence. A sequence's mask number m depends on it and m alone."""
+    def mask(
+        self, rows: RowTokens, keys: UInt64s, masks: int, rates: Floats | None = None, *, fewest: int = 1
+    ) -> Masks:
+        """`keys` has one random key for each sequence. A sequence's mask number m depends on it and m alone.
+
+        `rates` has one for each sequence too, in place of the rule's. `fewest` is a sequence's fewest predictions.
+        """
         rule, scheme, longest = self._rule, self._scheme, int(rows.sequence_lengths.max()) + 1
-        text, count = find_text(rows, self._is_text, self._word_flags, self._weights), len(keys) * masks
+        text, count = find_text(rows, self.is_text, self._word_flags, self._weights), len(keys) * masks
         groups = int(text.bounds[-1]) // 64 * masks + count + masks
         turns = Turns(
             sequences=np.empty(count, np.int64),
@@ -83,7 +88,8 @@ class Masker:
             counting=np.arange(longest),
             places=np.empty((LONGEST_SPAN * scheme.has_spans, longest)),
         )
-        over_cap = _plan_turns(rows, text, keys, masks, float(rule.masked_lm_prob), scheme.has_budget, turns)
+        rates = np.full(len(keys), float(rule.masked_lm_prob)) if rates is None else rates
+        over_cap = _plan_turns(rows, text, keys, masks, rates, fewest, scheme.has_budget, turns)
         self._choose(text, turns)
         made = int(np.bitwise_count(turns.chosen).sum())
         sizes = np.zeros(len(rows.row_starts) * masks, np.int64)
@@ -95,21 +101,29 @@ class Masker:
 
 @lean_kernel
 def _plan_turns(
-    rows: RowTokens, text: TextTokens, keys: UInt64s, masks: int, rate: float, has_budget: bool, turns: Turns
+    rows: RowTokens,
+    text: TextTokens,
+    keys: UInt64s,
+    masks: int,
+    rates: Floats,
+    fewest: int,
+    has_budget: bool,
+    turns: Turns,
 ) -> int:
-    """Gives each turn its key and its budget: one at least, if there is any text. Returns what the cap takes away."""
+    """Gives each turn its key and its budget: `fewest` at least, if it has text. Returns what the cap takes away."""
     turn = first = group = over_cap = 0
     for count in rows.sequence_counts:
         for mask in range(masks):
             for sequence in range(first, first + count):
                 key, tokens = draw(keys[sequence], mask), text.bounds[sequence + 1] - text.bounds[sequence]
+                rate = rates[sequence]
                 if has_budget:
                     wanted = int(np.rint(rows.sequence_lengths[sequence] * rate))
                 else:  # given how many tokens independent draws choose, which ones is uniform
                     wanted, count_key = 0, draw(key, 0)
                     for token in range(tokens):
                         wanted += fraction(draw(count_key, token)) < rate
-                wanted = min(max(1, wanted), tokens)
+                wanted = min(max(fewest, wanted), tokens)
                 turns.sequences[turn], turns.keys[turn], turns.starts[turn] = sequence, key, group
                 turns.budgets[turn] = min(wanted, turns.cap)
                 over_cap += wanted - turns.budgets[turn]

@@ -32,7 +32,7 @@ class Stored:
         counts, keys = np.array(list(map(len, lengths))), np.array(numbers, np.uint64)
         masks = [{} for _ in rows]
         for place, seen in zip(
-            *self.drawer.draw(ids, np.concatenate(lengths), counts, keys, rules), strict=True
+            *self.drawer.draw(ids, np.concatenate(lengths), counts, keys, rules)[:2], strict=True
         ):
             masks[place // width][place % width] = seen
         return masks
