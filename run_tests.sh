@@ -24,6 +24,7 @@ if (($# == 0)); then
     (cd build/typed && "$full/bin/python" -m mypy --config-file "$root/pyproject.toml" -p maskmill)
 fi
 
+# The second environment runs what the first could not, and what depends on tokenizers (tests/support/environments.py).
 # Status 5 means that the arguments chose no test that this environment can run.
-"$light/bin/python" -P -m pytest -n auto -m 'not (flink or spark)' "$@" || (($? == 5 && $#))
-"$full/bin/python" -P -m pytest -n auto -m 'not (flink or spark or once)' "$@" || (($? == 5 && $#))
+"$light/bin/python" -P -m pytest -n auto -m 'not (flink or spark)' --record=build/ran.txt "$@" || (($? == 5 && $#))
+"$full/bin/python" -P -m pytest -n auto -m 'not (flink or spark)' --after=build/ran.txt "$@" || (($? == 5 && $#))

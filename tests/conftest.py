@@ -1,5 +1,4 @@
 import os
-import re
 import signal
 import uuid
 
@@ -81,15 +80,3 @@ def stand_ins():
 @pytest.fixture
 def no_pauses(monkeypatch):
     monkeypatch.setattr("maskmill.schemas.storage.retrying._PAUSES", (0,) * 9)
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """These don't depend on the version of `tokenizers`, nor need torch, so one environment is enough."""
-    same = re.compile(
-        r"tests/(pipeline/(plan|report|trace|verify|test_remask|runners/test_(job_f|process_map))"
-        r"|schemas/storage|transforms/(mask|pack|shuffle|test_graph|read/(?!test_(memory|listing))))"
-    )
-    for item in items:
-        if same.match(item.nodeid):
-            item.add_marker("once")

@@ -41,7 +41,16 @@ class Stored:
 @pytest.fixture(scope="module", params=["mlm", "nsp"])
 def stored(request, tmp_path_factory):
     folder, documents = tmp_path_factory.mktemp("drawn"), toy_documents(60, sentences=(1, 4))
-    return Stored(build_toy(folder, documents, objective=request.param, packing="best-fit", dupe_factor=1))
+    return Stored(
+        build_toy(
+            folder,
+            documents,
+            objective=request.param,
+            packing="best-fit",
+            dupe_factor=1,
+            allow=["skewed-labels", "truncation"],
+        )
+    )
 
 
 def test_a_rows_mask_depends_on_its_key_and_rule_alone(stored):
