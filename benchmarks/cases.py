@@ -15,7 +15,8 @@ class Case:
     options: tuple[str, ...] = ()
     peer: str | None = None  # a name in peers.py
     old_tokenizers: bool = False
-    form: str = "json lines"  # or "multilingual", "sentences", "mds ids", "parquet ids", or one file: "", ".gz", ".zst"
+    #: Or "distinct", "multilingual", "sentences", "mds ids", "parquet ids", or one file: "", ".gz", ".zst"
+    form: str = "json lines"
     scale: float = 0.25  # times --megabytes
     values: int = 0  # if any, the records have a field "source" with so many
     tiny_documents: int = 0  # instead of that; `form` is then "files", "tar" or "lines"
@@ -121,6 +122,21 @@ def tables() -> dict[str, list[Row]]:
             for option in ("--objective=nsp", "--dupe-factor=40")
             for scale, note in ((0.25, ""), (1, ", four times the text"))
         ],
+        "near-copies": [
+            row
+            for title, form in (
+                ("no near copies", "distinct"),
+                ("16 near copies of each document", "json lines"),
+            )
+            for row in (
+                Row(title, Case(form=form, scale=1)),
+                Row(
+                    f"{title}, 1% held out",
+                    Case(options=(HELD_OUT,), form=form, scale=1),
+                    Case(form=form, scale=1),
+                ),
+            )
+        ],
         "overlap": [
             Row("no filter", Case()),
             Row("`--exclude-overlap` with 100 MB", Case(overlap_megabytes=100), Case()),
@@ -142,6 +158,7 @@ def _on_both_versions(title: str, case: Case, against: Case | None = None) -> li
     return [Row(f"{title}, tokenizers 1.x", case, against), Row(f"{title}, tokenizers 0.23", old, case)]
 
 
+HELD_OUT = "--validation-fraction=0.01"
 PAIRS = Case(options=("--preset=bert",), form="sentences", scale=0.0625)
 #: These tables show how the work is divided among worker processes.
 WITH_LONGEST_PATH = ("workers", "verify")

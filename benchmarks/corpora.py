@@ -137,6 +137,22 @@ class Corpora:
 
         return self._written(f"{megabytes:g}-mb-sentences", write)
 
+    def without_near_copies(self, megabytes: float) -> Path:
+        """The grown corpus is full of near copies. Here each document takes its words at a stride of its own."""
+
+        def write(folder: Path) -> None:
+            draw = random.Random(0)
+            for part in sorted(self.json_lines(megabytes).iterdir()):
+                with open(part, "rb") as lines, open(folder / part.name, "w", encoding="utf-8") as file:
+                    for line in lines:
+                        words, stride = json.loads(line)["text"].split(), draw.randrange(2, 2000)
+                        text = " ".join(
+                            " ".join(words[first::stride]) for first in draw.sample(range(stride), stride)
+                        )
+                        file.write(json.dumps({"text": " ".join(text.split())}, ensure_ascii=False) + "\n")
+
+        return self._written(f"{megabytes:g}-mb-distinct", write)
+
     def unrelated(self, megabytes: float) -> Path:
         """The text backwards, so that it shares next to no run of words with the corpus."""
 

@@ -105,6 +105,8 @@ class Bench:
             return (self._multilingual if case.form == "multilingual" else self.corpora).json_lines(megabytes)
         if case.form.endswith(" ids"):
             return self.corpora.token_ids(megabytes, case.tokenizer, case.form.split()[0])
+        if case.form == "distinct":
+            return self.corpora.without_near_copies(megabytes)
         if case.form == "sentences":
             return self.corpora.sentences(megabytes)
         return self.corpora.one_file(megabytes, case.form)
@@ -112,7 +114,10 @@ class Bench:
 
 def _warm_up_for(case: Case) -> Case:
     """A small run that downloads the case's tokenizer and compiles its kernels."""
-    options = tuple(option for option in case.options if option in ("--objective=nsp", "--preset=bert"))
+    options = tuple(
+        option for option in case.options if option in ("--objective=nsp", "--preset=bert", cases.HELD_OUT)
+    )
+    options += ("--allow=empty-validation",) * (cases.HELD_OUT in options)
     form = "sentences" if case.form == "sentences" else "json lines"
     return Case(
         case.tokenizer,

@@ -31,7 +31,7 @@ from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
 WORTH_A_SAMPLE = 2**26
 _PLACES, _FEWEST_PLACES = 8, 4
 _MOST_BYTES_FOR_A_TOKEN = 16  # of a file, which may hold other fields too
-_TOKENIZED_BYTES = 2**15  # of each place
+_TOKENIZED_BYTES, _LONGEST_DOCUMENT = 2**15, 2**22  # of each place
 
 
 def look_first(workload: Workload, tokenizer: Tokenizer, config: Config) -> None:
@@ -43,7 +43,8 @@ def look_first(workload: Workload, tokenizer: Tokenizer, config: Config) -> None
         doubts.append(too_much_validation(held_out))
     listed = [doubt for doubt, _ in workload.tally.recorded_doubts()]
     will_stop = any(doubt.allow not in (config.allow or ()) for doubt in [*listed, *doubts])
-    if will_stop or workload.text_bytes >= WORTH_A_SAMPLE:
+    # With --where, the first batch of documents may lie at the end of a large file.
+    if (will_stop or workload.text_bytes >= WORTH_A_SAMPLE) and not config.where:
         with contextlib.suppress(DataError):  # a broken file is for the build to report
             doubts += _sampled_doubts(workload, tokenizer, config)
     refuse([*listed, *doubts], config.allow)
@@ -65,8 +66,8 @@ def _sampled_doubts(workload: Workload, tokenizer: Tokenizer, config: Config) ->
         has_every_format=len({part.location for part in slices}) == len({part.location for part in chosen})
         or (len(chosen) >= _FEWEST_PLACES and len({format_by_name(part.location) for part in slices}) == 1),
     )
-    samples = [texts for texts, _ in places if texts]
-    is_small = len(chosen) == len(slices) and workload.text_bytes < WORTH_A_SAMPLE
+    samples = [texts for texts, _ in places if texts and max(map(len, texts.documents)) <= _LONGEST_DOCUMENT]
+    is_small = len(samples) == len(slices) and workload.text_bytes < WORTH_A_SAMPLE
     filters = (config.min_tokens, config.max_tokens, config.exclude, config.exclude_overlap)
     if any(filters) or not (is_small or len(samples) >= _FEWEST_PLACES):  # filters may drop the doubtful text
         return doubts
