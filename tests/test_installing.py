@@ -5,15 +5,11 @@ import os
 import subprocess
 import sys
 
-import pytest
-
 from support import ROOT
 from support.building import build_toy
 from support.decoded import manifest_of
 from support.toy import toy_documents, write_jsonl, write_tokenizer
 from support.wheel import PACKAGES, install_wheel
-
-pytestmark = pytest.mark.once
 
 
 def test_an_installed_wheel_builds_beside_a_users_own_modules(tmp_path):

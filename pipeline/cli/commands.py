@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from maskmill.pipeline.cli.dataset_commands import add_dataset_commands
+from maskmill.pipeline.cli.evaluate import add_evaluate_command
 from maskmill.pipeline.cli.options import (
     TRUTH,
     UNCLEAR_TRUTH,
@@ -22,6 +23,7 @@ from maskmill.pipeline.cli.options import (
     switch,
     truth,
 )
+from maskmill.pipeline.cli.train import add_train_command
 from maskmill.pipeline.cli.train_tokenizer import add_train_tokenizer_command
 from maskmill.pipeline.console.escaping import print_lines, printable
 from maskmill.pipeline.console.progress import say
@@ -134,6 +136,8 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     add_config_options(remask, (*MASKING_OPTIONS, "allow"), show_defaults=False)
     add_dataset_commands(add)
     add_train_tokenizer_command(add)
+    add_train_command(add)
+    add_evaluate_command(add)
     return parser, parsers
 
 

@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 
 from maskmill.pipeline.cli.mix import add_mix_command
 from maskmill.pipeline.cli.options import add_build_options, add_config_options, build_call
-from maskmill.pipeline.cli.train import add_train_command
 from maskmill.pipeline.console.escaping import print_lines, printable
 from maskmill.pipeline.console.summary import counted
 from maskmill.schemas.config import READING_OPTIONS
@@ -48,7 +47,6 @@ def add_dataset_commands(add: AddCommand) -> None:
     )
     _add_trace(add)
     add_mix_command(add)
-    add_train_command(add)
 
 
 def _add_trace(add: AddCommand) -> None:

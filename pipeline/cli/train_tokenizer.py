@@ -6,7 +6,6 @@ import json
 import os
 
 from maskmill.pipeline.cli.dataset_commands import AddCommand
-from maskmill.pipeline.cli.evaluate import add_evaluate_command
 from maskmill.pipeline.cli.options import add_config_options, switch, whole_number
 from maskmill.pipeline.console.escaping import print_lines, printable
 from maskmill.schemas.config import TOKENIZER_TRAINING_OPTIONS
@@ -42,7 +41,6 @@ def add_train_tokenizer_command(add: AddCommand) -> None:
     ):
         command.add_argument(name, type=whole_number, metavar="N", help=help)
     add_config_options(command, TOKENIZER_TRAINING_OPTIONS, show_defaults=True)
-    add_evaluate_command(add)
 
 
 def _train(arguments: argparse.Namespace) -> int:

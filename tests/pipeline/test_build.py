@@ -18,9 +18,7 @@ from maskmill.pipeline.cli import main
 from maskmill.schemas import Config, DataError, MaskmillError, UsageError, read_manifest
 from maskmill.transforms.pack import assemble
 from maskmill.transforms.read.files import workload
-from maskmill.transforms.shuffle import layout
-from maskmill.transforms.shuffle import runs as spill
-from maskmill.transforms.shuffle import transform as shuffle
+from maskmill.transforms.shuffle import groups, layout, run_file, runs
 from support.building import build_toy
 from support.decoded import (
     document_id,
@@ -258,8 +256,8 @@ def test_an_empty_corpus_is_an_error_and_leaves_nothing(tmp_path, documents, obj
 
 
 def test_tokens_lost_in_the_shuffle_stop_the_commit(tmp_path, monkeypatch):
-    key_range = spill.key_range
-    monkeypatch.setattr(spill, "key_range", lambda *arguments: key_range(*arguments).slice(1))
+    key_range = run_file.key_range
+    monkeypatch.setattr(run_file, "key_range", lambda *arguments: key_range(*arguments).slice(1))
     with pytest.raises(MaskmillError, match="no manifest is written"):
         build_toy(tmp_path, DOCUMENTS)
     assert not list(tmp_path.glob("*/manifest.json"))
@@ -300,11 +298,11 @@ def test_many_runs_and_shards_are_not_all_paired_up(tmp_path, monkeypatch):
     """With four times the text, the shuffle reads about four times as many slices of runs, not sixteen."""
     monkeypatch.setattr(workload, "_SMALLEST", 300)
     monkeypatch.setattr(workload, "_FEWEST_TASKS", 10**6)
-    monkeypatch.setattr(shuffle, "_LOCAL_GROUPS", 2)
-    monkeypatch.setattr(shuffle, "_GROUPS_FOR_A_WORKER", 2)
-    slices, key_range = Counter(), spill.key_range
+    monkeypatch.setattr(groups, "_FEWEST_GROUPS", 2)
+    monkeypatch.setattr(groups, "_GROUPS_FOR_A_WORKER", 2)
+    slices, pieces_in = Counter(), runs.pieces_in
     for count in (50, 200):
-        monkeypatch.setattr(spill, "key_range", lambda *a, n=count: slices.update([n]) or key_range(*a))
+        monkeypatch.setattr(runs, "pieces_in", lambda *a, n=count: slices.update([n]) or pieces_in(*a))
         dataset = build_toy(tmp_path, DOCUMENTS[:count], shard_tokens=200, dupe_factor=1)
         assert documents_of(dataset) == expected_ids(DOCUMENTS[:count])
     assert 3 < slices[200] / slices[50] < 5

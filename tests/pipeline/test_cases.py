@@ -16,8 +16,6 @@ from support.corpora import COMPRESSORS, as_jsonl, as_parquet, as_rows, as_tar
 from support.decoded import documents_of, library_ids, manifest_of, sequences_of
 from support.toy import toy_definition, write_tokenizer
 
-pytestmark = pytest.mark.once
-
 MILL = "The mill stands by the river. Its wheel turns all day."
 FLOUR = "Flour is sold on Fridays, and the baker comes early."
 POND = "In winter the pond freezes. Nobody grinds then."

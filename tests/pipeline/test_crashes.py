@@ -28,7 +28,6 @@ from support import ROOT
 from support.building import COMMAND, files_in, run_command
 from support.toy import toy_documents, write_jsonl, write_tokenizer
 
-pytestmark = pytest.mark.once
 PROCESSES = "--direct_running_mode=multi_processing"
 
 

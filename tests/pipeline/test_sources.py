@@ -37,7 +37,6 @@ from support.corpora import read, refusal
 from support.records import FLAT, NESTED
 from support.toy import toy_documents, write_tokenizer
 
-pytestmark = pytest.mark.once
 TEXTS = toy_documents(500)
 # One text is in two sources, and twice in one.
 RECORDS = [
@@ -174,7 +173,7 @@ def test_the_field_may_be_nested_or_missing_but_is_no_list(tmp_path, suffix):
     content = NESTED[suffix]([{"text": "a", "meta": {"lang": "x"}, "tags": ["y"]}, {"text": "b"}])
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     assert [text.value for batch in batches(path, sources_by="meta.lang") for text in batch] == ["x", ""]
-    assert "needs one value, but its field is a list" in refusal(path, sources_by="tags")
+    assert "need one value, but its field is a list" in refusal(path, sources_by="tags")
 
 
 def test_no_value_writes_outside_the_output_or_over_another(config, tmp_path, run):

@@ -18,7 +18,6 @@ from support.decoded import documents_of, library_ids
 from support.mds import write_mds
 from support.toy import toy_definition, toy_documents, write_tokenizer
 
-pytestmark = pytest.mark.once
 PAD, UNK, CLS, SEP, MASK = range(5)
 TEXTS = toy_documents(120)
 IDS = [list(ids) for ids in library_ids(toy_definition("wordpiece"), TEXTS)]

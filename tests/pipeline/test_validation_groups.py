@@ -9,7 +9,6 @@ from support.decoded import document_id, sequences_of
 from support.records import FLAT
 from support.toy import toy_documents, write_tokenizer
 
-pytestmark = pytest.mark.once
 TEXTS = [text.replace("\n", " ") for text in toy_documents(120, sentences=(3, 5))]
 RECORDS = [{"text": text, "customer": f"c{n % 30}", "year": 2020 + n % 4} for n, text in enumerate(TEXTS)]
 

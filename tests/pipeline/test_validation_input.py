@@ -12,7 +12,6 @@ from maskmill.transforms.write import commit
 from support.decoded import rows_of
 from support.toy import toy_documents, write_jsonl, write_tokenizer
 
-pytestmark = pytest.mark.once
 DOCUMENTS = toy_documents(330)
 TRAIN, HELD_OUT = DOCUMENTS[:300], DOCUMENTS[300:]
 

@@ -3,10 +3,11 @@
 Its work folder holds:
 
     claims/     one empty file for each file that a build has put, or is about to put, in the output folder
-    tasks/      one record for each task of reading and tokenizing that a local build has finished
+    tasks/      one record for each task of reading and tokenizing that is finished
     done/       one record for each finished shard, named by a hash of all that it depends on
     scratch/    files being written
-    runs/       the local runner's shuffle
+    runs/       the shuffle's files
+    reports/    the progress and errors of a cluster's workers
     job         names the input files and the options
     lease       on an object store, who is building
     superseded  the files of the dataset that is being replaced

@@ -139,7 +139,7 @@ def clean_up(destination: Destination, manifests: Mapping[str, Manifest]) -> Non
     for folder in () if storage.is_remote(destination.folder) else {"", *manifests}:
         _sync(destination.path(folder))
     delete_unlisted(destination, manifests)
-    for name in ("runs", "tasks", "scratch"):
+    for name in ("runs", "tasks", "scratch", "reports"):
         storage.delete_folder(destination.work(name))
     if not destination.job:
         return storage.delete_folder(destination.work())

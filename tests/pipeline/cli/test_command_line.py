@@ -136,7 +136,6 @@ def test_every_option_is_in_the_help_and_the_manual(capsys, name):
     assert f"`{flag(name)}" in (ROOT / "docs/options.md").read_text()
 
 
-@pytest.mark.once
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
 @pytest.mark.parametrize(("redirection", "status"), [(">/dev/full", 1), ("2>/dev/full", 0), (">&- 2>&-", 0)])
 def test_a_full_or_closed_output_costs_no_dataset(maskmill, redirection, status):

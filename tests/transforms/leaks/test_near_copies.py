@@ -15,7 +15,6 @@ from support.building import build_toy
 from support.decoded import document_id, sequences_of
 from support.toy import SYLLABLES, write_jsonl, write_tokenizer
 
-pytestmark = pytest.mark.once
 HAN = "中文字日本語"
 
 

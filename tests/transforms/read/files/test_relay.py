@@ -137,7 +137,6 @@ def test_every_slice_of_a_truncated_file_fails(save, tmp_path, monkeypatch):
             list(reader)
 
 
-@pytest.mark.once
 @pytest.mark.parametrize("workers", [3, 2])
 def test_a_build_that_stops_amid_a_shared_file_resumes_with_any_workers(save, tmp_path, monkeypatch, workers):
     monkeypatch.setattr(workload, "_SMALLEST", 2000)
