@@ -170,7 +170,7 @@ class Stream(BatchOptions):
             return [start(step, arrays, *rows) for step, rows in zip(group, edges, strict=True)]
 
         def start(step: Step, arrays: dict[str, Array], first: int, end: int) -> _Built:
-            count, labels = parts or 1, arrays["labels"][first:end]
+            count = parts or 1
             if count > end - first:
                 raise UsageError(
                     f"a step of {end - first} rows can't be cut into {count} batches; give it more"
@@ -178,10 +178,9 @@ class Stream(BatchOptions):
             cuts = itertools.pairwise(first + (end - first) * part // count for part in range(count + 1))
             makers = (functools.partial(form.on_host, arrays, slice(*rows)) for rows in cuts)
             in_flight = [make if transfer is None else transfer.start(make) for make in makers]
-            if (
-                parts is None and not self.diffusion
-            ):  # only whether there is a label matters, and the first row mostly shows it
-                return _Built(step, in_flight, labels[0].max() != NO_LABEL or labels.max() != NO_LABEL, 0)
+            # For a plain batch it only matters whether there is a label, and the first row mostly shows that.
+            if parts is None and arrays["labels"][first].max() != NO_LABEL:
+                return _Built(step, in_flight, 1, 0)
             tokens = int(np.count_nonzero(arrays["sequence_ids"][first:end]))
             return _Built(step, in_flight, self._builder.targets(arrays, slice(first, end)), tokens)
 

@@ -6,7 +6,7 @@ import itertools
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -119,7 +119,7 @@ def train(recipe: Recipe, data: Mixture | str, output: str, say: Callable[[str],
         settings=settings,
         before=_metrics(logs[0]) if logs and logs[0].get("step") == 0 else {},
         after=_metrics(logs[-1]) if logs else {},
-        frequency_loss=_frequency_loss(sources, validated) if recipe.new and validated else None,
+        frequency_loss=_frequency_loss(sources, validated, recipe) if recipe.new and validated else None,
     )
     done = {"length": f"{result.steps:,} updates, {result.tokens:,} tokens"}
     write_card(
@@ -165,22 +165,29 @@ def _metrics(log: Mapping[str, Any]) -> dict[str, float]:
     }
 
 
-def _frequency_loss(sources: list[Source], validated: list[Source]) -> float:
+def _frequency_loss(sources: list[Source], validated: list[Source], recipe: Recipe) -> float:
     """What a model must beat to have learnt anything from context."""
     size = sources[0].split.manifest.vocab_size
     plain: dict[str, Any] = {"framework": "numpy", "rank": 0, "world_size": 1}
-
-    def labels_in(batches: Iterable[Mapping[str, Any]]) -> Any:
-        return sum(np.bincount(b["labels"][b["labels"] != NO_LABEL], minlength=size) for b in batches)
 
     mixture = Mixture(sources={source.name: source.split.folder for source in sources})
     rows = min(64, sum(source.split.examples(0) for source in sources))
     sampled = MixtureLoader(mixture, batch_size=rows, masked_lm_prob=1, **plain)
     width = max(source.split.manifest.config.max_seq_length for source in sources)
-    seen = labels_in(itertools.islice(sampled, _SAMPLED_TOKENS // (rows * width))) + 1
+    batches = itertools.islice(sampled, _SAMPLED_TOKENS // (rows * width))
+    seen = np.ones(size) + sum(
+        np.bincount(b["labels"][b["labels"] != NO_LABEL], minlength=size) for b in batches
+    )
     sampled.close()
-    asked = sum(labels_in(Loader(source.split.folder, split="validation", **plain)) for source in validated)
-    return float(-(asked * np.log(seen / seen.sum())).sum() / np.sum(asked))
+    losses, total, targets = -np.log(seen / seen.sum()), 0.0, 0
+    draws: dict[str, Any] = {"split": "validation", "seed": recipe.seed, "diffusion": recipe.diffusion}
+    for source in validated:  # with the trainer's own draws and weights
+        for update in Loader(source.split.folder, **draws, **plain).updates(1):
+            (batch,) = update
+            asked = batch["labels"] != NO_LABEL
+            total += float((losses[batch["labels"][asked]] * batch.get("loss_weights", asked)[asked]).sum())
+            targets += update.targets
+    return total / targets
 
 
 class _Progress(TrainerCallback):  # type: ignore[misc]

@@ -15,7 +15,7 @@ class Size(NamedTuple):
     batch_tokens: int
 
 
-#: Only `tiny` has had a whole run, so the others' learning rates are a start.
+#: Only `tiny`'s settings have had a whole run, so the others' learning rates are a start.
 SIZES = {
     "tiny": Size(2, 128, 3e-3, 2**12),
     "mini": Size(4, 256, 1.5e-3, 2**14),
