@@ -7,8 +7,6 @@ from typing import NoReturn
 
 from maskmill.pipeline.runners.beam_import import import_beam
 
-_STATE_CACHE_BYTES = 100 << 20  # for the layout of the shards, which two stages read
-
 
 def run() -> NoReturn:
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # as in the `maskmill` command
@@ -31,7 +29,7 @@ def run() -> NoReturn:
                 metadata=[("worker_id", given.id)],
                 timeout=60,
             )
-        serve_as_worker(answer.info.control_endpoint.url, given.id, state_cache_size=_STATE_CACHE_BYTES)
+        serve_as_worker(answer.info.control_endpoint.url, given.id)
     except BaseException:
         traceback.print_exc()
         os._exit(1)  # a worker whose runner has died must end too, whatever its other threads are doing

@@ -1,1 +1,1 @@
-"""Runs a graph on this machine, on Flink or on Dataflow."""
+"""Runs a graph on this machine, or on a cluster."""

@@ -61,9 +61,9 @@ class LocalRunner(fn_runner.FnApiRunner):  # type: ignore[misc]
         return _using(inherited, ParallelBundleManager=_BusyWorkersOnly)(self, stage)
 
 
-def serve_as_worker(address: str, worker_id: str, **settings: int) -> None:
+def serve_as_worker(address: str, worker_id: str) -> None:
     """Beam's worker. Its own entry point would also need a server for logs."""
-    sdk_worker.SdkHarness(address, worker_id=worker_id, **settings).run()
+    sdk_worker.SdkHarness(address, worker_id=worker_id).run()
 
 
 def _using(method: Any, **replaced: Any) -> Callable[..., Any]:

@@ -27,6 +27,7 @@ _LINE_SECONDS, _QUIET_SECONDS = 10, 60
 _NOTE_SECONDS, _PATIENCE_SECONDS = 60, 900
 #: Beam's tasks can wait for ever, as when a JVM has run out of memory. No healthy step is silent for so long.
 _STALL_SECONDS = 1800
+_CANCEL_SECONDS = 30
 NO_WORKER = (
     "no Python worker has started; check --environment_type and its command or pool, "
     "and that maskmill-worker --version runs on the workers' machines"
@@ -58,25 +59,31 @@ class Cluster:
     def cancel(self) -> bool:
         """Whether the job is now surely cancelled or over."""
         if self.result is not None:
-            self.result.cancel()
+            _in_a_thread(self.result.cancel).result(_CANCEL_SECONDS)
         return "job_endpoint" not in self._given  # the cluster behind that server may go on
 
 
 def watch(cluster: Cluster, destination: Destination, wait: Callable[[], Any]) -> Any:
     """Returns what `wait` does, and meanwhile prints lines such as "[1:05] Tokenizing: 40%". May raise `Stalled`."""
-    ended = concurrent.futures.Future[Any]()
-
-    def wait_for_end() -> None:  # in a thread, as it may never return
-        try:
-            ended.set_result(wait())
-        except BaseException as failure:
-            ended.set_exception(failure)
-
-    threading.Thread(target=wait_for_end, name="maskmill-wait", daemon=True).start()
+    ended = _in_a_thread(wait)
     watcher, (shortest, longest) = _Watcher(cluster, destination), _POLL_SECONDS
     while concurrent.futures.wait([ended], min(longest, max(shortest, watcher.seconds / 50))).not_done:
         watcher.look()
     return ended.result()
+
+
+def _in_a_thread(call: Callable[[], Any]) -> concurrent.futures.Future[Any]:
+    """For a call that may never return. Python would wait for an executor's thread at its exit."""
+    outcome = concurrent.futures.Future[Any]()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as failure:
+            outcome.set_exception(failure)
+
+    threading.Thread(target=run, name="maskmill-wait", daemon=True).start()
+    return outcome
 
 
 class _Watcher:

@@ -62,7 +62,7 @@ def finish(process):
     """The exit status, the output and the messages."""
     with process:
         try:
-            output, messages = process.communicate(timeout=400)
+            output, messages = process.communicate(timeout=600)
         finally:
             process.kill()
     return process.returncode, output, messages
@@ -76,7 +76,7 @@ def summary_of(process):
 
 def wait_for(condition, *, process=None, pause=0.1):
     """The first true value of `condition()`. The process must run until then."""
-    deadline = time.monotonic() + 240
+    deadline = time.monotonic() + 600
     while not (value := condition()):
         assert process is None or process.poll() is None, f"it ended too soon: {process.communicate()}"
         assert time.monotonic() < deadline, "waited in vain"

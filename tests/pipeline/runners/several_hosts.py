@@ -13,6 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from maskmill.pipeline.runners.job_server_jar import job_server_jar
 from maskmill.pipeline.runners.watching import rest_call
 from maskmill.schemas import storage
 from support import ROOT
@@ -51,7 +52,7 @@ def make_host(name):
     """Returns the prefix for a command that runs there. Its /tmp is FOLDER/name, with only the programs in it."""
     (own := FOLDER / name).mkdir()
     script = [f"hostname {name}"]
-    for path in (path for path in map(Path, [HOME, sys.prefix, *sys.path, ROOT]) if path.is_dir()):
+    for path in (path for path in map(Path, [HOME.parent, sys.prefix, *sys.path, ROOT]) if path.is_dir()):
         if path.is_relative_to("/tmp"):
             (place := own / path.relative_to("/tmp")).mkdir(parents=True, exist_ok=True)
             script.append(shlex.join(["mount", "--rbind", str(path), str(place)]))
@@ -65,17 +66,18 @@ def make_host(name):
 
 
 def start_flink(script, name, host, *settings):
-    """The distribution, without Beam in its lib/, with the manual's settings and a quicker notice of a loss."""
+    """As the manual sets it up, but quicker to notice a loss."""
     lines = (ROOT / "deploy/flink/settings.yaml").read_text().splitlines()
-    settings += tuple(
-        line.replace(": ", "=") for line in lines if line.startswith(("restart", "taskmanager"))
-    )
+    settings += tuple(line.replace(": ", "=") for line in lines if line[:1].isalpha())
     settings += ("heartbeat.interval=2s", "heartbeat.timeout=15s", "web.refresh-interval=200")
     settings += ("jobmanager.rpc.address=master", "taskmanager.network.netty.client.connectTimeoutSec=5")
     command = [*host, "bash", HOME / "bin" / script, "start-foreground"]
-    folder = "/tmp" if host else str(FOLDER)
+    (FOLDER / name / "lib").mkdir(parents=True)
+    for library in [*(HOME / "lib").iterdir(), *job_server_jar("flink").with_name("beam").iterdir()]:
+        (FOLDER / name / "lib" / library.name).symlink_to(library)
+    folder = "/tmp" if host else str(FOLDER / name)
     own = NO_HUB | dict.fromkeys(("FLINK_LOG_DIR", "FLINK_PID_DIR", "TMPDIR"), folder)
-    own["JVM_ARGS"] = f"-Djava.io.tmpdir={folder}"
+    own |= {"FLINK_LIB_DIR": f"{folder}/lib", "JVM_ARGS": f"-Djava.io.tmpdir={folder}"}
     with open(FOLDER / f"{name}.log", "w") as log:
         options = [word for setting in settings for word in ("-D", setting)]
         subprocess.Popen([*command, *options], stdout=log, stderr=log, env=os.environ | own)

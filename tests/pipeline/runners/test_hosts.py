@@ -25,7 +25,7 @@ PROBE = "ip link add name one type veth peer name other && ip link add name swit
 
 
 @pytest.mark.flink
-def test_a_stock_flink_that_loses_a_host_gives_the_local_dataset(tmp_path):
+def test_a_flink_that_loses_a_host_gives_the_local_dataset(tmp_path):
     has_tools = all(map(shutil.which, ("unshare", "nsenter", "ip")))
     if not has_tools or subprocess.run([*ISOLATED, "sh", "-c", PROBE], capture_output=True).returncode:
         pytest.skip("this system allows no network namespaces, or lacks iproute2")

@@ -143,3 +143,10 @@ def test_a_job_is_given_up_once_its_workers_are_silent_and_not_before(job, monke
     with pytest.raises(Stalled, match=r"no worker has got any further .* run the same command again"):
         watch(job.cluster, job.destination, job.never_ends)
     assert len(looks) == 23
+
+
+def test_a_job_server_that_hangs_does_not_hold_up_the_cancelling(job, monkeypatch):
+    monkeypatch.setattr(watching, "_CANCEL_SECONDS", 0.01)
+    job.cluster.result = types.SimpleNamespace(cancel=job.never_ends)
+    with pytest.raises(TimeoutError):
+        job.cluster.cancel()
