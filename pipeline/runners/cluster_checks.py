@@ -146,6 +146,11 @@ def _check_job_server(kind: str, given: Given) -> None:
                 "--output_executable_path copies Beam's published job server, which listens on all interfaces "
                 f"without authentication; if that is safe here, give its path or URL as --{kind}_job_server_jar"
             )
+        if kind == "flink" and "flink_master" not in given:
+            raise UsageError(
+                "FlinkRunner needs --flink_master HOST:PORT; for a Flink inside the job server, which listens on all "
+                "interfaces without authentication, give --flink_master '[local]'"
+            )
         check_tools(kind)
 
 

@@ -33,7 +33,7 @@ HERE = [
 
 
 def options_of(arguments, locations=("s3://bucket/text",)):
-    return options_for([*arguments.split(), "--dry_run"], locations)
+    return options_for(["--flink_master=[local]", *arguments.split(), "--dry_run"], locations)
 
 
 def impulse(pipeline):
@@ -77,6 +77,7 @@ def test_a_missing_gcp_extra_is_named(cloud, monkeypatch):
         ("--runner Flink --use_data_stream_for_batch", "as a streaming job"),
         ("--runner Flink --flink_version 1.19", "is for Flink 1.20, not 1.19; .* --flink_job_server_jar"),
         ("--runner Spark --output_executable_path job.jar", "all interfaces .* --spark_job_server_jar"),
+        ("--runner Flink", r"needs --flink_master HOST:PORT; .* all interfaces .* '\[local\]'"),
         ("--runner no.such.Runner", "can't be loaded"),
         ("--runner collections.Counter", "not a Beam runner"),
         ("--runner Flink --job_endpoint localhost:9 --environment_type EXTERNAL", "external_service_address"),
@@ -112,7 +113,7 @@ def test_process_workers_are_ours_unless_a_command_is_named_and_only_other_comma
 @pytest.mark.parametrize("kind", ["flink", "spark"])
 def test_without_maven_the_published_job_server_is_a_choice_and_no_default(kind, java_tools):
     with pytest.raises(MaskmillError, match=r"can't be made, as mvn failed \(no repository\)"):
-        run_graph([f"--runner={kind}"], impulse)
+        run_graph([f"--runner={kind}", "--flink_master=[local]"], impulse)
     (java_tools / "mvn").unlink()
     with pytest.raises(
         UsageError, match=f"^mvn is not on the PATH.* --{kind}_job_server_jar, which listens on all"
