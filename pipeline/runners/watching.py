@@ -116,7 +116,7 @@ class _Watcher:
 
     def _show(self) -> None:
         (stage, finished, parts, workers), now = self._progress, self.seconds
-        share = f": {min(finished / max(1, parts), 0.99):.0%}"
+        share = f": {min(finished / parts, 0.99):.0%}" if parts else ""
         stage, share = (stage, share) if workers else ("Starting workers", "")
         pause = _QUIET_SECONDS if share == self._share else _LINE_SECONDS
         if stage != self._stage or now - self._shown_at >= pause:

@@ -28,7 +28,7 @@ _reported_at: dict[str, float] = {}  # by this process, for each output folder
 class Progress(NamedTuple):
     stage: str
     finished: int
-    parts: int
+    parts: int  # 0 for a stage that records none
     workers: list[storage.Entry]
 
 
@@ -55,8 +55,10 @@ class ClusterMonitor(Monitor):
 def read_progress(destination: Destination) -> Progress:
     with _without_retries():
         stage, parts = destination.load("reports/stage") or ("Writing", 0)
-        finished = storage.list_files(destination.work(_RECORDS[stage]))
-        return Progress(stage, len(finished), parts, storage.list_files(destination.work("reports", "alive")))
+        workers = storage.list_files(destination.work("reports", "alive"))
+        if stage not in _RECORDS:
+            return Progress(stage, 0, 0, workers)
+        return Progress(stage, len(storage.list_files(destination.work(_RECORDS[stage]))), parts, workers)
 
 
 def reported_error(destination: Destination) -> MaskmillError | None:

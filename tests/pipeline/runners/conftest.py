@@ -63,9 +63,9 @@ class Submitter:
 
     def __init__(self, folder, endpoint):
         self.folder, self.bucket = folder, create_bucket(endpoint, folder.name)
-        self.text, self.tokenizer = write_corpus(
-            folder, corpus_files(count=8, documents=600)
-        )  # 7 MB: several tasks
+        files = corpus_files(count=8, documents=600)  # 7 MB: several tasks
+        near_copies = {"upper.txt": b"\n\n".join(files["part-0.txt"].upper().split(b"\n\n")[:200])}
+        self.text, self.tokenizer = write_corpus(folder, files | near_copies)
         for file in self.text.iterdir():
             storage.write_bytes(f"{self.bucket}/text/{file.name}", file.read_bytes())
 

@@ -10,7 +10,7 @@ import pytest
 
 from maskmill.pipeline.runners.beam_options import FLINK_JOB_SERVER_OPTIONS, given_options
 from maskmill.pipeline.runners.job_server_jar import job_server_jar
-from maskmill.schemas import storage
+from maskmill.schemas import read_manifest, storage
 from support.cluster_jobs import (
     assert_only_loopback,
     assert_options_are_known,
@@ -87,6 +87,7 @@ class TestTheManualsCommand:
 
     def test_it_gives_the_local_dataset_and_no_token_ids_pass_through_flink(self, run, submitter):
         assert_same_dataset(f"{submitter.bucket}/shards", submitter.built_locally("mlm"))
+        assert read_manifest(f"{submitter.bucket}/shards").counts["dropped"]["in_validation"]
         assert len({task["taskmanager-id"] for task in subtasks(run[0], "")}) == 2
         carried = sum(task["metrics"]["write-bytes"] for task in subtasks(run[0], ""))
         assert 0 < carried < sum(file.stat().st_size for file in submitter.text.iterdir()) / 8

@@ -7,7 +7,7 @@ import pytest
 
 from maskmill.pipeline.runners.beam_options import SPARK_JOB_SERVER_OPTIONS
 from maskmill.pipeline.runners.job_server_jar import job_server_jar
-from maskmill.schemas import storage
+from maskmill.schemas import read_manifest, storage
 from support.cluster_jobs import (
     assert_only_loopback,
     assert_options_are_known,
@@ -51,6 +51,7 @@ def test_the_manuals_command_gives_the_local_dataset_and_opens_no_page(cluster, 
     assert re.search(r"^\[\d:\d\d\] (Tokenizing|Writing): \d+%$", messages, re.M)
     assert [line for line in messages.splitlines()[1:] if not line.startswith(("[", "maskmill: note"))] == []
     assert_same_dataset(output, submitter.built_locally("mlm"))
+    assert read_manifest(output).counts["dropped"]["in_validation"]
 
 
 def test_the_job_servers_options_are_known(jar, tmp_path):

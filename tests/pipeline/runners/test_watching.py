@@ -107,6 +107,8 @@ def test_the_work_folder_gives_the_stage_and_its_share(job, capsys):
         job.destination.save("tasks/one", None)
         job.monitor.advance(1)
         until("Tokenizing")
+        job.monitor.start("Finding near copies", 0, "B", parts=2)
+        until("Finding")
         job.monitor.start("Writing", 0, "", parts=6)
         until("note")
         return "".join(shown)
@@ -114,6 +116,7 @@ def test_the_work_folder_gives_the_stage_and_its_share(job, capsys):
     assert re.sub(r"\[0:\d\d\] ", "", watch(job.cluster, job.destination, work)).splitlines() == [
         "Starting workers",
         "Tokenizing: 25%",
+        "Finding near copies",
         "Writing: 0%",
         "maskmill: note: 64 slots write only 6 shards; a lower --shard-tokens would use more",
     ]
