@@ -160,7 +160,7 @@ class Destination:
     def scratch_file(self) -> Iterator[BinaryIO]:
         """A local file to fill and `publish`. It is gone afterwards."""
         if storage.is_remote(self.folder):
-            with tempfile.TemporaryFile() as unnamed:
+            with storage.blamed_on(tempfile.gettempdir()), tempfile.TemporaryFile() as unnamed:
                 yield unnamed
             return
         os.makedirs(self.work("scratch"), exist_ok=True)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from maskmill.schemas.doubts import Doubt
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read.files.side_files import without_suffixes
+from maskmill.transforms.read.formats.code import is_named_as_code
 from maskmill.transforms.read.streams.limits import MANY_FILES
 
 _SPLIT = re.compile(
@@ -34,6 +35,8 @@ class SplitNames:
         self._folders: set[str] = set()
 
     def add(self, location: str) -> None:
+        if is_named_as_code(location):  # a program's tests are no split
+            return
         folder, _, name = location.rpartition("/")
         found = _SPLIT.search(lowered := without_suffixes(name).lower())
         if found or len(self._others[folder]) < MANY_FILES:

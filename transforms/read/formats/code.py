@@ -86,6 +86,10 @@ _CODE_LINE = re.compile(
 )
 
 
+def is_named_as_code(location: str) -> bool:
+    return location.rpartition(".")[2].lower() in _SUFFIXES
+
+
 def _claims(head: bytes, config: Config, named: str | None, location: str) -> bool:
     if config.format or config.documents or config.document_separator:
         return config.format == "code"

@@ -50,6 +50,7 @@ def test_the_refusals_command_keeps_the_splits_apart(save, tmp_path, train, vali
         ["train.txt", "latest.txt", "contest/a.txt", "devices.txt", "interval.txt"],
         ["test.txt", "dev.txt"],
         ["Test.txt", *(f"{a}{b}.txt" for a in "ABCDE" for b in "aeiou")],
+        ["mill.c", "test_mill.c", "test/wheel.c", "train.c"],
         ["train-fare.txt", "test-match.txt"],
         ["a/train.txt", "b/test.txt"],
     ],
