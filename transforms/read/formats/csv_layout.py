@@ -44,7 +44,8 @@ class Table(NamedTuple):
         """Such as "review", where no row below it is one word. A word with a capital could be a short review."""
         return any(
             re.fullmatch(
-                r"[a-z][a-z\d_]*|(?i:review|comment|sentence|content|body|message|description)s?", name
+                r"[a-z][a-z\d_]*|(?i:review|comment|sentence|content|body|message|description)s?",
+                name.strip(),
             )
             and len(cells := list(filter(None, self.column(index)))) > 1
             and all(" " in cell.strip() or not cell.isascii() for cell in cells)
@@ -189,7 +190,7 @@ def _as_table(head: bytes, start: int, dialect: Dialect, config: Config) -> Tabl
         # Columns that are asked for by number have no names, unless one is plainly called "text".
         is_plausible = not column_numbers(config) or fields.matching(rows[first].cells, fields.DEFAULT_FIELD)
         if rows[first].cells and (config.header == "yes" or (is_plausible and is_header(rows[first]))):
-            index = first
+            index = first + _is_second_header(rows[first + 1 :])
     return Table(
         dialect=dialect,
         names=[str(n + 1) for n in range(width)] if index is None else rows[index].cells,
@@ -198,6 +199,16 @@ def _as_table(head: bytes, start: int, dialect: Dialect, config: Config) -> Tabl
         title_rows=index or 0,
         body_start=start if index is None else rows[index].end,
         rows=rows if index is None else rows[index + 1 :],
+    )
+
+
+def _is_second_header(rows: list[Row]) -> bool:
+    """Whether the first of these rows has only names, and one of them above numbers."""
+    if len(rows) < 3 or not (all(rows[0].cells) and is_header(rows[0])):
+        return False
+    body = [row.cells for row in rows[1:] if len(row.cells) == len(rows[0].cells)]
+    return any(
+        all(cell.replace(".", "", 1).isdigit() for cell in column) for column in zip(*body, strict=True)
     )
 
 

@@ -228,3 +228,9 @@ def test_numbers_stay_numbers_with_an_error_and_a_total_among_them(save):
     rows = [f"{n},{'#N/A' if n == 2 else n},It turns {n}." for n in range(6)]
     result = read(save("a.csv", "\n".join(["id,stars,review", *rows, "Total,#DIV/0!,"])))
     assert (result.documents, result.doubts) == ([f"It turns {n}." for n in range(6)], "")
+
+
+def test_the_lower_of_two_header_rows_names_the_columns(save):
+    result = read(save("a.csv", "Order,Rating,Answer\nid,stars,review\n1,5,It turns.\n2,4,It froze.\n"))
+    assert (result.documents, result.tally.counts["dropped.title_rows"]) == (["It turns.", "It froze."], 1)
+    assert read(save("a.csv", "review \nIt turns.\nIt froze.\n")).doubts == ""
