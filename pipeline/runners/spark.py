@@ -27,6 +27,8 @@ class SparkCluster(Cluster):
             tasks = usable_cores() if is_embedded(master) else _TASKS
         # The driver's page would listen on all interfaces, and lets anybody kill the job.
         defaults = {"default.parallelism": tasks, "ui.enabled": "false", "ui.showConsoleProgress": "false"}
+        # That test of Beam's metrics fails while a task is loaded, which ends the executor's heartbeats for good.
+        defaults["executor.heartbeat.dropZeroAccumulatorUpdates"] = "false"
         if is_this_machine(master):
             defaults["driver.host"] = "127.0.0.1"
         server = self._options.view_as(JobServerOptions)
