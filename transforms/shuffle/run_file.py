@@ -73,7 +73,7 @@ def page_keys(index: Index) -> list[int]:
     return [int.from_bytes(key.ljust(16, b"\0")) for key in index["key"][:-1].tolist()]
 
 
-def pieces_in(data: bytes, low: int, high: int) -> list[pa.RecordBatch]:
+def pieces_in(data: bytes | pa.Buffer, low: int, high: int) -> list[pa.RecordBatch]:
     """The pieces with full keys from `low` to `high`, in the bytes that `locate` gave for that range."""
     messages = pa.ipc.MessageReader.open_stream(pa.py_buffer(data))
     pages = [pa.ipc.read_record_batch(message, SCHEMA) for message in messages]

@@ -128,10 +128,13 @@ class Runs:
             if pieces := pieces_in(data, low, high):
                 yield pa.concat_batches(pieces)  # a copy, which frees the rest of the outer pages
 
-    def _pages(self, low: int, high: int) -> Iterator[bytes]:
+    def _pages(self, low: int, high: int) -> Iterator[bytes | pa.Buffer]:
         keys = as_index_keys([(low, high)])
         for run in self._runs:
-            yield storage.read_range(run.location, *locate(run.read_index(), keys)[0].tolist())
+            start, stop = locate(run.read_index(), keys)[0].tolist()
+            with pa.memory_map(run.location) as file:  # which spares a copy
+                file.seek(start)
+                yield file.read_buffer(stop - start)
 
 
 class BucketRuns(Runs):

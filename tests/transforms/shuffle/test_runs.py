@@ -63,7 +63,10 @@ def test_in_a_bucket_blocks_are_merged_into_few_runs(s3_bucket, monkeypatch, lar
     made = written(s3_bucket, added)
     assert len(made) == len(storage.list_files(s3_bucket)) == count
     for keys in [(0, 2**64 - 1), (2**62, 2**63)]:
-        assert runs.Runs(made).read(*keys) == key_range(merge_blocks(added), *keys)
+        spans = [
+            run_file.locate(run.read_index(), run_file.as_index_keys([keys]))[0].tolist() for run in made
+        ]
+        assert runs.BucketRuns(made, spans).read(*keys) == key_range(merge_blocks(added), *keys)
 
 
 def test_a_run_that_is_cut_short_is_an_error_that_names_it(tmp_path):
