@@ -11,13 +11,14 @@ import numpy as np
 
 from maskmill.schemas.config import Config
 from maskmill.transforms.leaks.search import NGRAM, PIECE, Found, HeldOut, Pieces
-from maskmill.transforms.numeric.arrays import Bools, Int64s, count_within, sum_within
+from maskmill.transforms.numeric.arrays import Bools, Bytes, Int64s, count_within, sum_within
 from maskmill.transforms.tokenize.blocks import differs_from_previous
 from maskmill.transforms.tokenize.census import Census
 
 #: An n-gram is common in more than this share of the training documents, within these bounds.
 _COMMON_SHARE, _FEWEST_COMMON, _MOST_COMMON = 0.02, 20, 100
-_COPY_SHARE = 0.8  # of a training document's own n-grams
+#: A training document is a plain copy if half of it is rare text of leaked passages, or 80% is common text of them.
+_RARE_POINTS, _COMMON_POINTS, _POINTS_OF_A_COPY = 8, 5, 4  # for each n-gram
 #: Each round drops the documents that have nearly as much of a passage as any has.
 _NEARLY = 0.8
 
@@ -47,14 +48,17 @@ def choose(
     for found in results():
         np.add.at(counts, found.hit_ngrams, found.copies[found.hit_documents])
     is_leaked = 2 * sum_within(counts[ngrams] > 0, sizes) >= sizes
-    marks_a_copy = of_passages(is_leaked) & (counts <= max(most, documents // 2))
+    points = np.where(counts <= most, _RARE_POINTS, _COMMON_POINTS * (counts <= documents // 2)).astype(
+        np.uint8
+    )
+    points *= of_passages(is_leaked)
     copies, endings = [np.empty(0, PIECE)], [np.empty(0, PIECE)]
     for found in results():
-        is_copy, is_ending = _plain_copies(found, marks_a_copy)
+        is_copy, is_ending = _plain_copies(found, points)
         copies.append(found.pieces[is_copy[found.pieces["document"]]])
         endings.append(found.pieces[is_ending])
         gone = is_copy[found.hit_documents]
-        np.subtract.at(counts, found.hit_ngrams[gone], found.copies[found.hit_documents[gone]])
+        np.subtract.at(counts, found.hit_ngrams[gone], found.copies.take(found.hit_documents[gone]))
 
     is_rare = (counts > 0) & (counts <= most)
     common = sum_within(counts[ngrams] > most, sizes)
@@ -66,7 +70,7 @@ def choose(
     stays = ~np.isin(held_out.documents, held_out.pieces["document"][leaves])
     is_leaked = stays & (sum_within(is_rare[ngrams], sizes) >= limits)
     if is_leaked.any():
-        suspects = _suspects(results(), of_passages(is_leaked) & is_rare, marks_a_copy)
+        suspects = _suspects(results(), of_passages(is_leaked) & is_rare, points)
         is_dropped = _fewest_to_drop(held_out, np.where(is_leaked, limits, sizes + 1), suspects)
         copies.append(suspects.pieces[is_dropped[suspects.pieces["document"]]])
     all_copies, all_endings = np.concatenate(copies), np.concatenate(endings)
@@ -74,10 +78,10 @@ def choose(
     return Choice(all_copies, all_endings, held_out.pieces[leaves], int((is_common & stays).sum()))
 
 
-def _plain_copies(found: Found, marks_a_copy: Bools) -> tuple[Bools, Bools]:
+def _plain_copies(found: Found, points: Bytes) -> tuple[Bools, Bools]:
     """The documents that are little else than leaked passages, and the pieces that are only an equal ending."""
-    hits = np.bincount(found.hit_documents[marks_a_copy[found.hit_ngrams]], minlength=len(found.sizes))
-    is_copy = hits >= np.maximum(1, _COPY_SHARE * found.sizes)
+    earned = np.bincount(found.hit_documents, points.take(found.hit_ngrams), len(found.sizes))
+    is_copy = earned >= np.maximum(1, _POINTS_OF_A_COPY * found.sizes)
     is_last = differs_from_previous([found.pieces["document"][::-1]])[::-1]
     is_ending = found.is_equal & is_last & (found.pieces["offset"] > 0)
     is_copy[found.pieces["document"][found.is_equal & ~is_ending]] = True
@@ -91,11 +95,11 @@ class _Suspects(NamedTuple):
     hit_ngrams: Int64s  # [hit]
 
 
-def _suspects(results: Iterable[Found], is_wanted: Bools, marks_a_copy: Bools) -> _Suspects:
+def _suspects(results: Iterable[Found], is_wanted: Bools, points: Bytes) -> _Suspects:
     """The remaining documents that have a wanted n-gram, numbered through all blocks."""
     pieces, documents, ngrams, count = [], [], [], 0
     for found in results:
-        hits = is_wanted[found.hit_ngrams] & ~_plain_copies(found, marks_a_copy)[0][found.hit_documents]
+        hits = is_wanted[found.hit_ngrams] & ~_plain_copies(found, points)[0][found.hit_documents]
         own, numbers = np.unique(found.hit_documents[hits], return_inverse=True)
         pieces.append(found.pieces[np.isin(found.pieces["document"], own)])
         pieces[-1]["document"] = count + own.searchsorted(pieces[-1]["document"])

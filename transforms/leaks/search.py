@@ -60,10 +60,8 @@ def index_validation(block: pa.RecordBatch, vocabulary: Vocabulary, config: Conf
     tokens, pieces = _by_document(block, vocabulary)
     pieces["unknown"] = _count_unknown(tokens, pieces, vocabulary)
     hashes, _ = _ngrams(tokens, bounds_of(pieces["tokens"]), _HOLDS_ALL)
-    known = HashSet.of(np.sort(np.concatenate([hashes, _short_hashes(tokens, pieces)[1]])))
-    places, numbers = known.find(hashes)
-    ngrams = np.empty(len(hashes), np.uint32)
-    ngrams[places] = numbers
+    known = HashSet.of(np.concatenate([hashes, _short_hashes(tokens, pieces)[1]]))
+    ngrams = known.find(hashes)[1]
 
     sizes = np.maximum(0, pieces["tokens"] - NGRAM + 1)
     span = max(2 * NGRAM, config.max_seq_length // 2) if makes_pairs(config) else config.max_seq_length
@@ -80,22 +78,21 @@ def search_training(block: pa.RecordBatch, known: HashSet, vocabulary: Vocabular
     bounds = bounds_of(pieces["tokens"])[np.append(firsts, len(pieces))]
     hashes, owners = _ngrams(tokens, bounds, known.bloom)
     places, numbers = known.find(hashes)
-    hits = np.sort(owners[places].astype(np.int64) << 32 | numbers)
-    hits = hits[differs_from_previous([hits])]
+    documents = owners[places]
+    count = _without_repeats(documents, numbers, np.zeros(len(known.hashes), np.uint32))
+    documents, numbers = documents[:count], numbers[:count]
     short, short_hashes = _short_hashes(tokens, pieces)
     is_equal = np.zeros(len(pieces), np.bool_)
     is_equal[short[known.find(short_hashes)[0]]] = True
 
     is_found = np.zeros(len(firsts), np.bool_)
-    is_found[hits >> 32] = is_found[pieces["document"][is_equal]] = True
+    is_found[documents] = is_found[pieces["document"][is_equal]] = True
     renumbered, kept = np.cumsum(is_found) - 1, is_found[pieces["document"]]
     pieces["unknown"] = _count_unknown(tokens, pieces, vocabulary)
     own = pieces[kept]
     own["document"] = renumbered[own["document"]]
     sizes, copies = np.maximum(0, np.diff(bounds) - NGRAM + 1)[is_found], pieces["copies"][firsts][is_found]
-    return Found(
-        own, is_equal[kept], sizes, copies, renumbered[hits >> 32].astype(np.uint32), hits.astype(np.uint32)
-    )
+    return Found(own, is_equal[kept], sizes, copies, renumbered.astype(np.uint32).take(documents), numbers)
 
 
 def _by_document(
@@ -158,3 +155,15 @@ def _hash_ngrams(tokens: Tokens, bounds: Int64s, bloom: UInt64s, hashes: UInt64s
             hashes[count], owners[count] = hashed, item
             count += np.uint64(may_hold(bloom, hashed))  # no branch, so that many looks at memory overlap
     return int(count)
+
+
+@lean_kernel
+def _without_repeats(documents: UInt32s, ngrams: UInt32s, last_seen: UInt32s) -> int:
+    """Moves each document's first hit of each n-gram to the front, and returns their count."""
+    count = 0
+    for hit in range(len(documents)):
+        if last_seen[ngrams[hit]] != documents[hit] + 1:
+            last_seen[ngrams[hit]] = documents[hit] + 1
+            documents[count], ngrams[count] = documents[hit], ngrams[hit]
+            count += 1
+    return count

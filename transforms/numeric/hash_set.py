@@ -4,35 +4,35 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from maskmill.transforms.numeric.arrays import Int64s, UInt64s
-from maskmill.transforms.numeric.compiled import helper, lean_kernel
-from maskmill.transforms.numeric.draws import HALF, ONE
+from maskmill.transforms.numeric.arrays import Int64s, UInt32s, UInt64s
+from maskmill.transforms.numeric.compiled import helper, lean_kernel, signed
+from maskmill.transforms.numeric.draws import HALF, ONE, below
 
 #: Of the polynomial that hashes a run of items.
 BASE = np.uint64(0x9E3779B97F4A7C15)
 
 
 class HashSet(NamedTuple):
-    """It takes 10 bytes a hash. Its Bloom filter rules out 99% of other hashes with one look at memory each."""
+    """It takes 16 bytes a hash. Its Bloom filter rules out 99% of other hashes with one look at memory each."""
 
-    hashes: UInt64s  # ascending, each once
+    hashes: UInt64s  # each once, in the order in which they first came
+    slots: UInt32s  # a hash table of their places, plus 1
     bloom: UInt64s
 
     @classmethod
     def of(cls, hashes: UInt64s) -> "HashSet":
-        """`hashes` must be ascending."""
-        distinct = hashes[np.append(True, hashes[1:] != hashes[:-1])[: len(hashes)]]
-        _add(bloom := np.zeros(len(distinct) // 4 + 1, np.uint64), distinct)
-        return cls(distinct, bloom)
+        slots, bloom = (
+            np.zeros(len(hashes) * 3 // 2 + 1, np.uint32),
+            np.zeros(len(hashes) // 4 + 1, np.uint64),
+        )
+        known = cls(np.empty_like(hashes), slots, bloom)
+        return known._replace(hashes=known.hashes[: _add(known, hashes)])
 
-    def find(self, wanted: UInt64s) -> tuple[Int64s, Int64s]:
-        """The places in `wanted` of those that are in the set, in any order, and their places in the set."""
-        places = np.empty(len(wanted), np.int64)
-        places = places[: _find_candidates(self.bloom, wanted, places)]
-        places = places[wanted[places].argsort()]  # the search then stays in the cache
-        numbers = self.hashes.searchsorted(wanted[places]).clip(max=len(self.hashes) - 1)
-        is_known = self.hashes[numbers] == wanted[places]
-        return places[is_known], numbers[is_known]
+    def find(self, wanted: UInt64s) -> tuple[Int64s, UInt32s]:
+        """The places in `wanted` of those that are in the set, and their places in the set."""
+        places, numbers = np.empty(len(wanted), np.int64), np.empty(len(wanted), np.uint32)
+        count = _find(self, wanted, places, numbers)
+        return places[:count], numbers[:count]
 
 
 @helper
@@ -60,17 +60,39 @@ def _place(bloom: UInt64s, hashed: np.uint64) -> tuple[np.uint64, np.uint64]:
     return (hashed >> HALF) * np.uint64(len(bloom)) >> HALF, bits
 
 
-@lean_kernel
-def _add(bloom: UInt64s, hashes: UInt64s) -> None:
-    for hashed in hashes:
-        word, bits = _place(bloom, hashed)
-        bloom[word] |= bits
+@helper
+def _slot_of(known: HashSet, hashed: np.uint64) -> int:
+    """Where the hash is, or else the free slot for it."""
+    slot = below(hashed, len(known.slots))
+    while known.slots[slot] and known.hashes[signed(known.slots[slot]) - 1] != hashed:
+        slot = slot + 1 if slot + 1 < len(known.slots) else 0
+    return signed(slot)
 
 
 @lean_kernel
-def _find_candidates(bloom: UInt64s, hashes: UInt64s, places: Int64s) -> int:
+def _add(known: HashSet, hashes: UInt64s) -> int:
     count = 0
-    for i in range(len(hashes)):
-        places[count] = i
-        count += may_hold(bloom, hashes[i])
+    for hashed in hashes:
+        slot = _slot_of(known, hashed)
+        if not known.slots[slot]:
+            word, bits = _place(known.bloom, hashed)
+            known.bloom[word] |= bits
+            known.hashes[count], known.slots[slot] = hashed, count + 1
+            count += 1
+    return count
+
+
+@lean_kernel
+def _find(known: HashSet, wanted: UInt64s, places: Int64s, numbers: UInt32s) -> int:
+    """In a copied text, each hash follows the last one in the set too, so that place is tried first."""
+    count = following = 0
+    for place in range(len(wanted)):
+        number = following
+        if number == len(known.hashes) or known.hashes[number] != wanted[place]:
+            if not may_hold(known.bloom, wanted[place]):
+                continue
+            number = signed(known.slots[_slot_of(known, wanted[place])]) - 1
+        if number >= 0:
+            places[count], numbers[count] = place, number
+            count, following = count + 1, number + 1
     return count

@@ -59,8 +59,7 @@ def index_runs(corpus: Spill, vocabulary: Vocabulary, config: Config, site: Site
     held_out = index_validation(merge_blocks(blocks), vocabulary, config)
     prefix = storage.join(site.runs_folder, uuid.uuid4().hex)
     for name, array in held_out.known._asdict().items():
-        np.save(file := io.BytesIO(), array)
-        storage.write_bytes(f"{prefix}.{name}", file.getvalue())
+        _save(f"{prefix}.{name}", [array])
     _save(f"{prefix}.held-out", held_out[1:])
     site.monitor.start(
         "Finding near copies", sum(run.size for run in corpus.runs), "B", parts=len(corpus.runs)
@@ -113,14 +112,19 @@ def _known(prefix: str) -> HashSet:
     """On a disk the files are mapped, so that a machine's workers share one copy."""
     locations = (f"{prefix}.{name}" for name in HashSet._fields)
     if storage.is_remote(prefix):
-        return HashSet(*(np.load(io.BytesIO(storage.read_bytes(location))) for location in locations))
+        return HashSet(*(next(_load(location)) for location in locations))
     return HashSet(*(np.asarray(np.load(location, mmap_mode="c")) for location in locations))
 
 
 def _save(location: str, arrays: Iterable[Any]) -> None:
-    np.savez(file := io.BytesIO(), *arrays)
+    """Not as a zip archive, whose checksums would take as long as choosing does."""
+    file = io.BytesIO()
+    for array in arrays:
+        np.save(file, array)
     storage.write_bytes(location, file.getvalue())
 
 
-def _load(location: str) -> list[Any]:
-    return list(np.load(io.BytesIO(storage.read_bytes(location))).values())
+def _load(location: str) -> Iterator[Any]:
+    file = io.BytesIO(content := storage.read_bytes(location))
+    while file.tell() < len(content):
+        yield np.load(file)

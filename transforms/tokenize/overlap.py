@@ -26,7 +26,7 @@ from maskmill.transforms.tokenize.encoding.joined import character_at
 WORDS = 13
 #: An item of fewer words, such as "None of the above", matches only a document that is nothing else.
 FEWEST_WORDS = 5
-#: A worker process holds 10 bytes for each unit of the other text, so about 1.3 GB at this limit.
+#: A worker process holds 16 bytes for each unit of the other text, so about 2.1 GB at this limit.
 MAX_WORDS = 2**27
 _WORD_WEIGHT, _WEIGHT_BIT = 4, 24
 _SPACE, _IGNORED = 0, 1
@@ -88,7 +88,7 @@ class Overlap:
             raise DataError(
                 "--exclude-overlap: no document has a word, so none could match; check that input"
             )
-        self._known, self._openings = (HashSet.of(np.sort(np.concatenate(own))) for own in (known, openings))
+        self._known, self._openings = (HashSet.of(np.concatenate(own)) for own in (known, openings))
 
     def matches(self, documents: list[bytes]) -> Bools:
         units, found = _units_of(documents), np.zeros(len(documents), np.bool_)
