@@ -100,7 +100,7 @@ def extrapolate(
 def _without_near_copies(tokenized: Tokenized, vocabulary: Vocabulary, config: Config) -> Tokenized:
     block, census = tokenized.block, tokenized.census
     held_out = index_validation(block.filter(column(block, "key") >= VALIDATION_BIT), vocabulary, config)
-    found = search_training(block, held_out.known, vocabulary)
+    found = search_training(block, held_out.known, held_out.probes, vocabulary)
     choice = choose(held_out, lambda: [found], census, config)
     return dataclasses.replace(
         tokenized, block=Dropped.of(choice).left_of(block), census=census_without(census, choice, config)

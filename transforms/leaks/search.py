@@ -17,14 +17,16 @@ from maskmill.transforms.numeric.arrays import (
     bounds_of,
     count_within,
 )
-from maskmill.transforms.numeric.compiled import lean_kernel
+from maskmill.transforms.numeric.compiled import helper, lean_kernel
 from maskmill.transforms.numeric.hash_set import BASE, HashSet, may_hold, mixed
 from maskmill.transforms.tokenize.blocks import VALIDATION_BIT, column, differs_from_previous, ragged_column
 from maskmill.transforms.tokenize.tokenizer.loading import Vocabulary
 
 NGRAM = 13
-_LEAVING = np.uint64(pow(int(BASE), NGRAM, 2**64))
-_HOLDS_ALL = np.full(1, 2**64 - 1, np.uint64)
+#: Only the runs of `_PROBE` tokens from every `_STEP`th token are looked up, as each n-gram holds one of them.
+_PROBE = 8
+_STEP = NGRAM - _PROBE + 1
+_LEAVING = np.uint64(pow(int(BASE), NGRAM - 1, 2**64))
 #: What it takes to drop a piece from its shard and from the counts.
 PIECE = np.dtype(
     [
@@ -39,6 +41,7 @@ class HeldOut(NamedTuple):
     """The validation split. A *passage* is a sequence or, as pairs have yet to be drawn, half a row of text."""
 
     known: HashSet  # the n-grams, and the pieces that are too short to have one
+    probes: UInt64s  # a Bloom filter of its runs of `_PROBE` tokens
     ngrams: UInt32s  # [n-gram of each passage]: its place in `known`
     sizes: Int64s  # [passage]: how many n-grams it has
     documents: Int64s  # [passage]
@@ -59,7 +62,7 @@ class Found(NamedTuple):
 def index_validation(block: pa.RecordBatch, vocabulary: Vocabulary, config: Config) -> HeldOut:
     tokens, pieces = _by_document(block, vocabulary)
     pieces["unknown"] = _count_unknown(tokens, pieces, vocabulary)
-    hashes, _ = _ngrams(tokens, bounds_of(pieces["tokens"]), _HOLDS_ALL)
+    probes, hashes = HashSet.of(_all_runs(tokens, pieces, _PROBE)).bloom, _all_runs(tokens, pieces, NGRAM)
     known = HashSet.of(np.concatenate([hashes, _short_hashes(tokens, pieces)[1]]))
     ngrams = known.find(hashes)[1]
 
@@ -68,16 +71,16 @@ def index_validation(block: pa.RecordBatch, vocabulary: Vocabulary, config: Conf
     parts = np.maximum(sizes // span, sizes > 0)
     sizes, counts = np.repeat(sizes, parts), np.repeat(parts, parts)
     sizes = sizes // counts + (count_within(parts) < sizes % counts)
-    return HeldOut(known, ngrams, sizes, np.repeat(pieces["document"], parts), pieces)
+    return HeldOut(known, probes, ngrams, sizes, np.repeat(pieces["document"], parts), pieces)
 
 
-def search_training(block: pa.RecordBatch, known: HashSet, vocabulary: Vocabulary) -> Found:
+def search_training(block: pa.RecordBatch, known: HashSet, probes: UInt64s, vocabulary: Vocabulary) -> Found:
     """The block must hold its documents whole, as an n-gram can span two sequences. Validation text is passed over."""
     tokens, pieces = _by_document(block, vocabulary, training_only=True)
     firsts = np.flatnonzero(differs_from_previous([pieces["document"]]))
     bounds = bounds_of(pieces["tokens"])[np.append(firsts, len(pieces))]
-    hashes, owners = _ngrams(tokens, bounds, known.bloom)
-    places, numbers = known.find(hashes)
+    hashes, owners = np.empty(len(tokens), np.uint64), np.empty(len(tokens), np.uint32)
+    places, numbers = known.find(hashes[: _hash_candidates(tokens, bounds, probes, hashes, owners)])
     documents = owners[places]
     count = _without_repeats(documents, numbers, np.zeros(len(known.hashes), np.uint32))
     documents, numbers = documents[:count], numbers[:count]
@@ -124,11 +127,11 @@ def _count_unknown(tokens: Tokens, pieces: Pieces, vocabulary: Vocabulary) -> In
     return np.diff(places.searchsorted(bounds_of(pieces["tokens"])))
 
 
-def _ngrams(tokens: Tokens, bounds: Int64s, bloom: UInt64s) -> tuple[UInt64s, UInt32s]:
-    """The hashes of the n-grams within each item that the filter may hold, and their items."""
-    hashes, owners = np.empty(len(tokens) + 1, np.uint64), np.empty(len(tokens) + 1, np.uint32)
-    count = _hash_ngrams(tokens, bounds, bloom, hashes, owners)
-    return hashes[:count], owners[:count]
+def _all_runs(tokens: Tokens, pieces: Pieces, length: int) -> UInt64s:
+    """The hash of each run of so many tokens within a piece."""
+    hashes = np.empty(np.maximum(0, pieces["tokens"] - length + 1).sum(), np.uint64)
+    _hash_runs(tokens, bounds_of(pieces["tokens"]), length, hashes)
+    return hashes
 
 
 def _short_hashes(tokens: Tokens, pieces: Pieces) -> tuple[Int64s, UInt64s]:
@@ -141,20 +144,39 @@ def _short_hashes(tokens: Tokens, pieces: Pieces) -> tuple[Int64s, UInt64s]:
     return short, np.asarray(mixed(hashes))
 
 
+@helper
+def _polynomial(tokens: Tokens, start: int, length: int) -> np.uint64:
+    value = np.uint64(0)
+    for place in range(length):
+        value = value * BASE + np.uint64(tokens[np.uint64(start + place)])
+    return value
+
+
 @lean_kernel
-def _hash_ngrams(tokens: Tokens, bounds: Int64s, bloom: UInt64s, hashes: UInt64s, owners: UInt32s) -> int:
-    count = np.uint64(0)
+def _hash_runs(tokens: Tokens, bounds: Int64s, length: int, hashes: UInt64s) -> None:
+    count = 0
     for item in range(len(bounds) - 1):
-        start, end, rolling = bounds[item], bounds[item + 1], np.uint64(0)
-        for at in range(start, min(end, start + NGRAM - 1)):
-            rolling = rolling * BASE + np.uint64(tokens[at])
-        leaving = np.uint64(0)
-        for at in range(start + NGRAM - 1, end):
-            rolling = rolling * BASE + (np.uint64(tokens[np.uint64(at)]) - leaving * _LEAVING)
-            leaving, hashed = np.uint64(tokens[np.uint64(at - NGRAM + 1)]), mixed(rolling)
-            hashes[count], owners[count] = hashed, item
-            count += np.uint64(may_hold(bloom, hashed))  # no branch, so that many looks at memory overlap
-    return int(count)
+        for start in range(bounds[item], bounds[item + 1] - length + 1):
+            hashes[count] = mixed(_polynomial(tokens, start, length))
+            count += 1
+
+
+@lean_kernel
+def _hash_candidates(
+    tokens: Tokens, bounds: Int64s, probes: UInt64s, hashes: UInt64s, owners: UInt32s
+) -> int:
+    """Lists the n-grams around each probe that validation may have, with their documents. Returns their count."""
+    count = 0
+    for document in range(len(bounds) - 1):
+        end = bounds[document + 1]
+        for probe in range(bounds[document] + _STEP - 1, end - _PROBE + 1, _STEP):
+            if may_hold(probes, mixed(_polynomial(tokens, probe, _PROBE))):
+                rolling = _polynomial(tokens, probe - _STEP + 1, NGRAM - 1)
+                for start in range(probe - _STEP + 1, min(probe, end - NGRAM) + 1):
+                    rolling = rolling * BASE + np.uint64(tokens[start + NGRAM - 1])
+                    hashes[count], owners[count] = mixed(rolling), document
+                    count, rolling = count + 1, rolling - np.uint64(tokens[start]) * _LEAVING
+    return count
 
 
 @lean_kernel

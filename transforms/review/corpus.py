@@ -12,7 +12,7 @@ from maskmill.transforms.tokenize import losses
 from maskmill.transforms.tokenize.unknown_text import MOST_UNKNOWN, UNKNOWN_BYTES
 
 _NOTABLE_UNKNOWN, _NOTABLE_COPIES = 0.02, 0.05
-#: Their index takes 16 bytes each, which the workers of a machine share, and about 60 while one worker makes it.
+#: Their index takes 18 bytes each, which the workers of a machine share, and about 60 while one worker makes it.
 MOST_VALIDATION_TOKENS = 2**27
 _MOST_STRIPPED = 0.01  # characters for each token
 #: Of the documents. Text about language models may well mention [MASK].

@@ -15,6 +15,7 @@ from maskmill.schemas.config import Config
 from maskmill.transforms.leaks.choice import choose
 from maskmill.transforms.leaks.dropping import Dropped, census_without
 from maskmill.transforms.leaks.search import Found, HeldOut, index_validation, search_training
+from maskmill.transforms.numeric.arrays import UInt64s
 from maskmill.transforms.numeric.dealing import deal
 from maskmill.transforms.numeric.hash_set import HashSet
 from maskmill.transforms.review.corpus import MOST_VALIDATION_TOKENS
@@ -26,6 +27,7 @@ from maskmill.transforms.tokenize.census import Census
 from maskmill.transforms.tokenize.source_counts import source_number
 from maskmill.transforms.tokenize.tokenizer.loading import Vocabulary
 
+_SHARED = (*HashSet._fields, "probes")
 _ALL_KEYS = 0, 2**128 - 1
 _SKIPPED_BYTES = 2**20  # a smaller gap is not worth another request
 
@@ -58,9 +60,9 @@ def index_runs(corpus: Spill, vocabulary: Vocabulary, config: Config, site: Site
         ]
     held_out = index_validation(merge_blocks(blocks), vocabulary, config)
     prefix = storage.join(site.runs_folder, uuid.uuid4().hex)
-    for name, array in held_out.known._asdict().items():
+    for name, array in zip(_SHARED, [*held_out.known, held_out.probes], strict=True):
         _save(f"{prefix}.{name}", [array])
-    _save(f"{prefix}.held-out", held_out[1:])
+    _save(f"{prefix}.held-out", held_out[2:])
     site.monitor.start(
         "Finding near copies", sum(run.size for run in corpus.runs), "B", parts=len(corpus.runs)
     )
@@ -69,10 +71,10 @@ def index_runs(corpus: Spill, vocabulary: Vocabulary, config: Config, site: Site
 
 
 def search_runs(search: Search, vocabulary: Vocabulary, site: Site) -> Searched:
-    known, results = _known(search.prefix), []
+    (known, probes), results = _known(search.prefix), []
     for run in search.runs:
         pages = pieces_in(storage.read_range(run.location, 0, run.index_start), *_ALL_KEYS)
-        found = search_training(pa.concat_batches(pages or [empty_block()]), known, vocabulary)
+        found = search_training(pa.concat_batches(pages or [empty_block()]), known, probes, vocabulary)
         if len(found.pieces):
             results.append(f"{search.prefix}.{uuid.uuid4().hex}")
             _save(results[-1], found)
@@ -88,7 +90,7 @@ def settle(census: Census, searched: list[Searched], config: Config) -> tuple[Ce
     def results() -> Iterator[Found]:
         return (Found(*_load(location)) for location in locations)
 
-    held_out = HeldOut(_known(searched[0].prefix), *_load(f"{searched[0].prefix}.held-out"))
+    held_out = HeldOut(*_known(searched[0].prefix), *_load(f"{searched[0].prefix}.held-out"))
     choice = choose(held_out, results, census, config)
     _save(listing := f"{searched[0].prefix}.dropped-{uuid.uuid4().hex}", Dropped.of(choice))
     return census_without(census, choice, config), listing
@@ -108,12 +110,13 @@ def _validation_in(ranges: Any, run: Run) -> list[pa.RecordBatch]:
     return [page.filter(column(page, "key") >= np.uint64(VALIDATION_BIT)) for page in pages]
 
 
-def _known(prefix: str) -> HashSet:
+def _known(prefix: str) -> tuple[HashSet, UInt64s]:
     """On a disk the files are mapped, so that a machine's workers share one copy."""
-    locations = (f"{prefix}.{name}" for name in HashSet._fields)
-    if storage.is_remote(prefix):
-        return HashSet(*(next(_load(location)) for location in locations))
-    return HashSet(*(np.asarray(np.load(location, mmap_mode="c")) for location in locations))
+    *known, probes = (
+        next(_load(location)) if storage.is_remote(prefix) else np.asarray(np.load(location, mmap_mode="c"))
+        for location in (f"{prefix}.{name}" for name in _SHARED)
+    )
+    return HashSet(*known), probes
 
 
 def _save(location: str, arrays: Iterable[Any]) -> None:

@@ -8,9 +8,13 @@ import pytest
 from maskmill.pipeline import build, build_sources
 from maskmill.pipeline.cli import main
 from maskmill.schemas import Config, DataError, read_manifest
+from maskmill.transforms.leaks.search import index_validation, search_training
+from maskmill.transforms.read import TextKind
 from maskmill.transforms.read.files import workload
 from maskmill.transforms.review import corpus as review
 from maskmill.transforms.shuffle import near_copies
+from maskmill.transforms.tokenize.pieces import DocumentTokenizer
+from maskmill.transforms.tokenize.tokenizer.loading import load_tokenizer
 from support.building import build_toy
 from support.decoded import document_id, sequences_of
 from support.toy import SYLLABLES, write_jsonl, write_tokenizer
@@ -208,3 +212,18 @@ def test_a_split_past_the_limit_is_refused(tmp_path, monkeypatch):
     with pytest.raises(DataError, match="near copies of at most 100"):
         build_toy(tmp_path, texts_of(0, 50, 50), validation_fraction=0.2)
     assert build_toy(tmp_path, texts_of(0, 50, 50), validation_fraction=0.2, allow="near-copies").exists()
+
+
+def test_the_search_finds_every_shared_ngram_wherever_it_lies(tmp_path):
+    rng, config = random.Random(0), Config(tokenizer=write_tokenizer(tmp_path))
+    (held_out,), tokenizer = texts_of(0, 1, 80), load_tokenizer(config)
+    texts = [
+        f"{'. ' * before}{' '.join(held_out.split()[start : start + length])}{' ,' * rng.randrange(8)}"
+        for before in range(8)
+        for start, length in ((0, 13), (5, 12), (20, 14), (60, 20))
+    ]
+    tokenize = DocumentTokenizer(tokenizer, config).tokenize
+    index = index_validation(tokenize([held_out.encode()], TextKind())[0], tokenizer.vocabulary, config)
+    block, _ = tokenize([text.encode() for text in texts], TextKind())
+    found = search_training(block, index.known, index.probes, tokenizer.vocabulary)
+    assert found.hit_ngrams.tolist() == [0, 20, 21, *range(60, 68)] * 8
