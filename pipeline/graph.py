@@ -18,6 +18,7 @@ from maskmill.transforms.read.transform import read_documents
 from maskmill.transforms.runtime.site import Site
 from maskmill.transforms.shuffle.runs import Spill
 from maskmill.transforms.shuffle.transform import shuffle_blocks
+from maskmill.transforms.tokenize.encoding.encoder import SMALL_CORPUS_BYTES, Encoder
 from maskmill.transforms.tokenize.filters import Exclusions
 from maskmill.transforms.tokenize.transform import tokenize_documents
 from maskmill.transforms.write.transform import write_shards
@@ -39,6 +40,14 @@ class BuildPlan(Plan):
         site.monitor.start("Tokenizing", sum(map(stored_bytes, tasks)), "B", parts=len(names))
         workload = dataclasses.replace(self.workload, tasks=tasks)
         return dataclasses.replace(self, workload=workload, kept=kept if finished else None)
+
+    def preload(self) -> Encoder | None:
+        if not self.workload.tasks or self.config.ids_field:
+            return None
+        encoder = Encoder(self.tokenizer, fast_path=self.config.fast_path)
+        if self.text_bytes > SMALL_CORPUS_BYTES:
+            encoder.warm_up()
+        return encoder
 
     def add_graph(self, pipeline: beam.Pipeline, site: Site) -> None:
         config, tokenizer, destination = self.config, self.tokenizer, self.destination

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 from maskmill.pipeline import workspace
 from maskmill.pipeline.built import Built, built_from
-from maskmill.pipeline.runners.beam_import import import_beam
+from maskmill.pipeline.runners.beam_import import import_beam, process_state_kept
 from maskmill.pipeline.runners.plan import Plan, Runner
-from maskmill.pipeline.runners.process_state import process_state_kept
 from maskmill.schemas import storage
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import MaskmillError, UsageError
@@ -33,9 +32,9 @@ def chosen_runner(
     beam_options.check_beam_options(options)
     chosen: contextlib.AbstractContextManager[Runner]
     if beam_options.is_local(options):
-        from maskmill.pipeline.runners.local import local_runner
+        from maskmill.pipeline.runners.local import Local
 
-        chosen = local_runner(options, workers, temp_dir)
+        chosen = contextlib.nullcontext(Local(options, locations, workers, temp_dir))
     elif workers or temp_dir:
         raise UsageError(
             f"{'--workers' if workers else '--temp-dir'} is for a local build, and has no effect on a cluster; "

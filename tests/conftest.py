@@ -4,6 +4,7 @@ import uuid
 
 import pytest
 
+from maskmill.pipeline.runners import launcher
 from support import other_servers
 from support.s3 import create_bucket
 from support.serving import in_a_process
@@ -25,6 +26,12 @@ os.environ.update(
 # A shell starts a background job with Ctrl-C ignored, and the builds that tests interrupt would inherit that.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _forked_workers():
+    """As in the command, where several workers then start a second sooner than from a user's program."""
+    launcher.may_fork = True
 
 
 # SEAWEEDFS and FAKE_GCS_SERVER name programs that take the stand-ins' place (support/other_servers.py).

@@ -96,6 +96,11 @@ def run() -> NoReturn:
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
             setattr(sys, name, open(descriptor, "w"))  # noqa: SIM115
     signal.signal(signal.SIGTERM, _terminate)
+    if sys.argv[1:2] in (["build"], ["plan"], ["remask"]):
+        from maskmill.pipeline.runners import launcher
+
+        launcher.may_fork = True
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused, its threads would spin on each core
     status = _main(sys.argv[1:], owns_process=True)
     for stream in (sys.stdout, sys.stderr):
         try:

@@ -14,7 +14,7 @@ from maskmill.pipeline.console.summary import counted, entry_line, human_bytes, 
 from maskmill.pipeline.plan.corpus_sample import CorpusSample, filters_whole_documents, sample_corpus
 from maskmill.pipeline.plan.extrapolation import dropped_in, extrapolate
 from maskmill.pipeline.runners.resources import usable_cores
-from maskmill.pipeline.runners.workers import THREADS_SPEEDUP, Workers, choose_workers
+from maskmill.pipeline.runners.workers import Workers, choose_workers
 from maskmill.schemas import storage
 from maskmill.schemas.config import Config
 from maskmill.schemas.doubts import refuse
@@ -32,7 +32,7 @@ from maskmill.transforms.tokenize.tokenizer.loading import load_tokenizer
 
 # Costs that a trial run can't measure. docs/plan.md compares the estimates with real builds.
 _START_SECONDS = 2.5  # importing Beam and loading the kernels
-_LAUNCHER_SECONDS, _SECONDS_FOR_A_PROCESS = 2.0, 0.05  # the build starts and serves its workers one by one
+_LAUNCHER_SECONDS, _SECONDS_FOR_A_PROCESS = 0.2, 0.01  # the build starts and serves its workers one by one
 _DISK_BYTES_PER_SECOND = 1e9
 
 
@@ -57,7 +57,6 @@ class Plan:
     bytes: int
     temporary_bytes: int
     workers: int
-    worker_processes: bool  # or else threads
     seconds: float
     samples: list[str]  # the start of two documents, as they were read
     notes: list[str]
@@ -111,24 +110,24 @@ def plan(
     if output and storage.is_remote(output):  # each worker holds a shard until it is uploaded
         temporary_bytes += min(totals["bytes"], workers * counts["train.bytes"] // counts["train.shards"])
 
-    share = readers = _busiest_share(_loads(workload, workers), chosen)
+    share = readers = _busiest_share(_loads(workload, workers))
     if share > 1.5 / workers:  # one worker decompresses a large file, but all share its text
         workload = plan_workload(
             inputs, config, validation=validation, exclude=output, workers=workers, has_relay=True
         )
-        share = _busiest_share(_loads(workload, workers), chosen)
-    if chosen.are_processes:  # each fills a word cache of its own
+        share = _busiest_share(_loads(workload, workers))
+    if workers > 1:  # each fills a word cache of its own
         seconds += _LAUNCHER_SECONDS + workers * _SECONDS_FOR_A_PROCESS + tokenized.seconds_for(scale * share)
     else:
         seconds += share * tokenized.seconds_for(scale)
     sizes = [stored_tokens(shard.tokens, config, shard.split) for shard in shards]
-    writers = _busiest_share([sum(sizes[first::workers]) for first in range(workers)], chosen)
+    writers = _busiest_share([sum(sizes[first::workers]) for first in range(workers)])
     seconds += tokenized.loading_seconds + readers * sample.reading_seconds + writers * writing_seconds
     seconds += (run_bytes + totals["bytes"]) / _DISK_BYTES_PER_SECOND  # all workers share one disk
 
     notes = [*tokenizer.notes, *tally.note_lines()]
     notes += _limits(sample, workload, config, workers, share, has_beam_options)
-    if chosen.are_processes and workers > 2 * len(shards):
+    if workers > 2 * len(shards):
         notes.append(
             f"with {counted(len(shards), 'shard')}, most workers are idle once the text is tokenized"
         )
@@ -165,7 +164,6 @@ def plan(
         bytes=totals["bytes"],
         temporary_bytes=temporary_bytes,
         workers=workers,
-        worker_processes=chosen.are_processes,
         seconds=round(seconds, 1),
         samples=[text for _, text in tokenized.census.tally.samples] if config.ids_field else sample.openings,
         notes=notes,
@@ -174,7 +172,7 @@ def plan(
 
 
 def plan_lines(plan: Plan) -> list[str]:
-    config, workers = plan.config, Workers(plan.workers, plan.worker_processes)
+    config, workers = plan.config, Workers(plan.workers)
     dropped = [f"{_rounded(count):,} {name.replace('_', ' ')}" for name, count in plan.dropped.items()]
     text = _about(plan.documents, "document"), human_bytes(plan.text_bytes), _about(plan.tokens, "token")
     entries = [
@@ -204,9 +202,9 @@ def _loads(workload: Workload, workers: int) -> list[int]:
     return [sum(map(stored_bytes, tasks)) for tasks in workload.dealt(workers)]
 
 
-def _busiest_share(loads: list[int], workers: Workers) -> float:
+def _busiest_share(loads: list[int]) -> float:
     """The share of the work that decides the time, given each worker's load."""
-    return max(max(loads) / max(1, sum(loads)), 0 if workers.are_processes else 1 / THREADS_SPEEDUP)
+    return max(loads) / max(1, sum(loads))
 
 
 def _limits(

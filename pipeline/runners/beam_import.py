@@ -1,13 +1,24 @@
-"""Imports Beam, which takes about a second, only when a command needs it."""
+"""Imports Beam, which takes about a second, only when a command needs it, and undoes what it does to the process."""
 
+import contextlib
 import gc
 import logging
+import random
 import sys
-
-from maskmill.pipeline.runners.process_state import process_state_kept
+from collections.abc import Iterator
 
 # Beam imports the client of each service that it has a connector for, and does without those that are missing.
-_CLIENTS = ("apitools", "azure", "boto3", "bson", "google.api_core", "google.auth", "google.cloud", "hdfs")
+_CLIENTS = (
+    "apache_beam.io.gcp.bigquery",
+    "apitools",
+    "azure",
+    "boto3",
+    "bson",
+    "google.api_core",
+    "google.auth",
+    "google.cloud",
+    "hdfs",
+)
 
 
 def import_beam(*, with_connectors: bool = True) -> None:
@@ -37,3 +48,16 @@ def import_beam(*, with_connectors: bool = True) -> None:
                 gc.freeze()
                 gc.unfreeze()
             gc.enable()
+
+
+@contextlib.contextmanager
+def process_state_kept() -> Iterator[None]:
+    """Beam draws from `random`, and gives the root logger a handler, which would disable the caller's `basicConfig`."""
+    state, placeholder = random.getstate(), logging.StreamHandler()
+    if not logging.root.handlers:  # Beam leaves a logger alone if it has a handler
+        logging.root.addHandler(placeholder)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(placeholder)
+        random.setstate(state)

@@ -31,7 +31,6 @@ _LONGEST_CAUSE = 400
 
 _FALSE_ALARM = re.compile(
     r"""The\ \.whl\ package\ ".*maskmill-[^/]*-none-any\.whl"  # it is pure Python, so it suits any worker
-    | If\ direct_num_workers\ is\ not  # our threads do run at once
     | Unparseable\ argument:  # all were checked; this one is known only to the job server
     | \s*WARNING:\ Apache\ Beam\ is\ downloading  # we say so in one line
     | Really\ (starting|destroying)\ service | Waiting\ for\ grpc\ channel  # Beam starts a job server""",
@@ -45,7 +44,6 @@ _RUNNER_LOGGERS = (
     "apache_beam.runners.common",
     "apache_beam.runners.dataflow.dataflow_runner",
     "apache_beam.runners.dataflow.internal.apiclient",
-    "apache_beam.runners.portability.fn_api_runner.fn_runner",
     "apache_beam.runners.portability.stager",
     "apache_beam.utils.subprocess_server",
 )

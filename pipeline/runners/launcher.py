@@ -1,142 +1,213 @@
-"""Starts Beam's worker processes, and ends them when the build ends, however it does.
+"""The processes of a local build with several workers.
 
-The launcher is a fresh Python that imports Beam and maskmill once, and forks a worker for each name on its standard
-input. So the workers share those imports' time and memory, and neither run nor inherit the caller's program.
+The build starts one *launcher*, which runs the job and forks workers for each stage. So they share the time and the
+memory of the imports and the tokenizer. Events and errors come back through pipes. All of these processes end as soon
+as the build closes their standard input, or is killed.
 """
 
 import contextlib
+import functools
 import gc
+import multiprocessing.connection
 import os
-import select
+import pickle
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import traceback
-from collections.abc import Iterator
-from typing import NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, BinaryIO, NoReturn
 
+from maskmill.pipeline.runners.beam_import import import_beam
 from maskmill.pipeline.runners.os_errors import RESUME
 from maskmill.schemas.errors import MaskmillError
+from maskmill.transforms.runtime.monitor import Event, events_to
 
-_POLL_SECONDS = 0.05
-_ENVIRONMENT = {
-    # Or NumPy's and Arrow's pools would have a thread for each core in each worker.
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "ARROW_DEFAULT_MEMORY_POOL": "system",  # Arrow's own holds on to memory that the next step could use
-}
+#: The `maskmill` command sets this. A user's program may have threads and handlers that a fork must not inherit.
+may_fork = False
+
+_workers: set[int] = set()  # in the launcher
 
 
-class Launcher:
-    """The build's end of the launcher. The socket and the log lie beside `events_file`, in a private folder."""
+def launch(job: Callable[[], None], listener: Callable[[Event], object], *, uses_store: bool) -> None:
+    """Runs `job` in a launcher, and raises its error. However this ends, no process is left.
 
-    def __init__(self, events_file: str) -> None:
-        folder = os.path.dirname(events_file)
-        self._log, self._is_stopped = f"{folder}/log", False
-        self._folder = os.open(folder, os.O_RDONLY)
-        # A socket's path may have only 107 bytes, and a scheduler's $TMPDIR is often longer.
-        self.address = f"unix:{f'/proc/self/fd/{self._folder}' if sys.platform == 'linux' else folder}/socket"
-        paths = [*filter(None, [os.environ.get("PYTHONPATH")]), *map(os.path.abspath, sys.path)]
-        with open(self._log, "ab") as log:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, self.address, events_file],
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                pass_fds=[self._folder],
-                env={**os.environ, **_ENVIRONMENT, "PYTHONPATH": os.pathsep.join(paths)},
-            )
-
-    def start_worker(self, name: str) -> None:
-        self._send(f"{name}\n")
-
-    def check(self) -> None:
-        """Raises if a worker has died."""
-        if (status := self._process.poll()) is None or self._is_stopped:
-            return
-        if status in (128 + signal.SIGKILL, -signal.SIGKILL):
-            cause = "was killed (SIGKILL), perhaps for lack of memory; lower --workers"
-        else:
-            with open(self._log, errors="replace") as log:
-                last_line = log.read().strip().rpartition("\n")[2]
-            cause = f"died (exit status {status}{last_line and ': '}{last_line}); fix the cause"
-        raise MaskmillError(f"a worker process {cause} and {RESUME}")
-
-    def stop(self) -> None:
-        """Returns when no worker is left."""
-        self._is_stopped = True
-        self._send("\n")
-        self._process.wait()
-
-    def close(self) -> None:
-        self.stop()
-        if self._process.stdin:
-            self._process.stdin.close()
-        os.close(self._folder)
-
-    def _send(self, line: str) -> None:
-        with contextlib.suppress(BrokenPipeError, ValueError):  # it has ended, and `check` tells why
-            if self._process.stdin:
-                self._process.stdin.write(line.encode())
+    The launcher is a fork of this process where that is safe, and else a fresh Python, which takes a second longer.
+    The AWS SDK has threads of its own, so a job that `uses_store` gets a fresh one.
+    """
+    with contextlib.ExitStack() as stack:
+        log = stack.enter_context(tempfile.TemporaryFile())
+        (their_input, lifeline), (events, their_events) = _pipe(stack), _pipe(stack)
+        with their_input, their_events:
+            if may_fork and not uses_store:
+                wait = _fork_launcher(job, their_input, their_events, log, lifeline)
+            else:
+                wait = _spawn_launcher(job, their_input, their_events, log)
+        try:
+            for event in _unpickled(events):
+                if event[0] == "error":
+                    raise event[1]
+                listener(event)
+        finally:
+            lifeline.close()
+            events.read()  # ends with the last of the processes
+            status = wait()
+        if status:
+            log.seek(0)
+            raise _death(status, log.read().decode(errors="replace"))
 
 
-def _launch(address: str, events_file: str) -> int:
-    """Runs until an empty line, the end of its input (the build was killed) or the death of a worker."""
-    for ignored in (signal.SIGINT, signal.SIGTERM):  # these reach all processes, and the build acts on them
-        signal.signal(ignored, signal.SIG_IGN)
-    from maskmill.pipeline.runners.beam_import import import_beam
-
-    import_beam(with_connectors=False)
-    from maskmill.pipeline.runners.beam_internals import serve_as_worker
-    from maskmill.transforms import Write  # noqa: F401
-    from maskmill.transforms.numeric.compiled import on_first_compile
-    from maskmill.transforms.runtime.monitor import Monitor
-    from maskmill.transforms.tokenize.encoding.library import use_one_thread
-
+def forked_map(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """In a launcher: computes each item in a worker of its own, and raises the first error at once."""
     gc.freeze()  # or a collection would copy the shared pages into each worker
-    lifeline, held = os.pipe()
-    workers: set[int] = set()
-    status = 0
-    with open(0, "rb", buffering=0) as names:
-        while not status:
-            if select.select([names], [], [], _POLL_SECONDS)[0]:
-                if not (name := names.readline().decode().strip()):
-                    break
-                if not (worker := os.fork()):
-                    with _as_worker(lifeline, held), on_first_compile(Monitor(events_file).compiling):
-                        use_one_thread()
-                        serve_as_worker(address, name)
-                workers.add(worker)
-            elif workers and (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                workers.remove(ended[0])
-                code = os.waitstatus_to_exitcode(ended[1])
-                status = 128 - code if code < 0 else code or 1
-    for worker in workers:
-        os.kill(worker, signal.SIGKILL)  # safe at any moment, as a build must survive any crash
-    for worker in workers:
-        os.waitpid(worker, 0)
-    return status
+    running, results = {}, [None] * len(items)
+    for place, item in enumerate(items):
+        receiver, sender = multiprocessing.connection.Pipe(duplex=False)
+        if not (worker := os.fork()):
+            _workers.clear()
+            with _as_child():
+                try:
+                    sender.send((function(item), None))
+                except BaseException as error:  # a panic in a Rust library is no Exception
+                    sender.send((None, _portable(error)))
+        _workers.add(worker)
+        sender.close()
+        running[receiver] = place, worker
+    while running:
+        ready: Any = multiprocessing.connection.wait(list(running))[0]
+        place, worker = running.pop(ready)
+        try:
+            results[place], failure = ready.recv()
+        except (EOFError, OSError):
+            _workers.remove(worker)
+            _exit(_status_of(worker) or 1)
+        if failure:
+            raise failure
+    while _workers:
+        _status_of(_workers.pop())
+    return results
 
 
-@contextlib.contextmanager
-def _as_worker(lifeline: int, held: int) -> Iterator[None]:
-    """Never returns to the launcher's code, and exits if the launcher is killed."""
-
-    def exit_with_launcher() -> NoReturn:
-        os.read(lifeline, 1)
-        os._exit(1)
-
+def _fork_launcher(
+    job: Callable[[], None], stdin: BinaryIO, events: BinaryIO, log: BinaryIO, lifeline: BinaryIO
+) -> Callable[[], int]:
+    if launcher := os.fork():
+        return functools.partial(_status_of, launcher)
     try:
-        os.close(held)
-        threading.Thread(target=exit_with_launcher, daemon=True).start()
-        yield
-    except BaseException:
-        traceback.print_exc()
+        lifeline.close()
+        for standard, file in enumerate((stdin, log, log)):
+            os.dup2(file.fileno(), standard)
+        _serve(job, events.fileno())
     finally:
         os._exit(1)
 
 
-if __name__ == "__main__":
-    os._exit(_launch(*sys.argv[1:]))
+def _spawn_launcher(
+    job: Callable[[], None], stdin: BinaryIO, events: BinaryIO, log: BinaryIO
+) -> Callable[[], int]:
+    paths = [*filter(None, [os.environ.get("PYTHONPATH")]), *map(os.path.abspath, sys.path)]
+    settings = {
+        "PYTHONPATH": os.pathsep.join(paths),
+        "OPENBLAS_NUM_THREADS": "1",
+        "ARROW_DEFAULT_MEMORY_POOL": "system",  # Arrow's own holds on to memory that the next step could use
+    }
+    with tempfile.TemporaryFile() as pickled:
+        pickle.dump(job, pickled, pickle.HIGHEST_PROTOCOL)
+        pickled.seek(0)
+        files = pickled.fileno(), events.fileno()
+        code = f"from {__name__} import _main; _main{files}"
+        return subprocess.Popen(
+            [sys.executable, "-P", "-c", code],
+            stdin=stdin,
+            stdout=log,
+            stderr=log,
+            pass_fds=files,
+            env=os.environ | settings,
+        ).wait
+
+
+def _main(pickled: int, events: int) -> None:
+    import_beam(with_connectors=False)
+    with open(pickled, "rb") as file:
+        job = pickle.load(file)
+    _serve(job, events)
+
+
+def _serve(job: Callable[[], None], events: int) -> None:
+    def send(event: Event) -> None:
+        os.write(events, pickle.dumps(event))  # a short write to a pipe is never mixed with another
+
+    for ignored in (signal.SIGINT, signal.SIGTERM):  # these reach all processes, and the build acts on them
+        signal.signal(ignored, signal.SIG_IGN)
+    with _as_child(), events_to(send):
+        try:
+            job()
+        except BaseException as error:
+            _kill_workers()
+            send(("error", _portable(error)))
+
+
+@contextlib.contextmanager
+def _as_child() -> Iterator[None]:
+    """Never returns to the parent's code, and exits at the end of standard input."""
+
+    def exit_with_build() -> NoReturn:
+        os.read(0, 1)
+        _exit(1)
+
+    try:
+        threading.Thread(target=exit_with_build, daemon=True).start()
+        yield
+        _exit(0)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        _exit(1)
+
+
+def _exit(status: int) -> NoReturn:
+    _kill_workers()
+    os._exit(status)
+
+
+def _kill_workers() -> None:
+    """Safe at any moment, as a build must survive any crash."""
+    with contextlib.suppress(KeyError):  # both of the launcher's threads may be here
+        while worker := _workers.pop():
+            os.kill(worker, signal.SIGKILL)
+            _status_of(worker)
+
+
+def _status_of(child: int) -> int:
+    """Waits for it, and returns its exit status as a shell would."""
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return 128 - code if code < 0 else code
+
+
+def _portable(error: BaseException) -> BaseException:
+    """Pickling drops the traceback, which only an error that isn't meant for the user needs."""
+    if isinstance(error, MaskmillError | OSError | MemoryError):
+        return error
+    return RuntimeError("".join(traceback.format_exception(error)))
+
+
+def _death(status: int, log: str) -> MaskmillError:
+    if status in (128 + signal.SIGKILL, -signal.SIGKILL):
+        cause = "was killed (SIGKILL), perhaps for lack of memory; lower --workers"
+    else:
+        last_line = log.strip().rpartition("\n")[2]
+        cause = f"died (exit status {status}{last_line and ': '}{last_line}); fix the cause"
+    return MaskmillError(f"a worker process {cause} and {RESUME}")
+
+
+def _pipe(stack: contextlib.ExitStack) -> tuple[BinaryIO, BinaryIO]:
+    reading, writing = os.pipe()
+    return stack.enter_context(open(reading, "rb")), stack.enter_context(open(writing, "wb"))
+
+
+def _unpickled(file: BinaryIO) -> Iterator[Event]:
+    with contextlib.suppress(EOFError):
+        while True:
+            yield pickle.load(file)

@@ -26,6 +26,10 @@ class Plan(abc.ABC):
         """The plan without the work that an earlier run has left in the site. Its progress starts."""
         return self
 
+    def preload(self) -> object:
+        """Loads what each worker would. Those that are forked while the result is held share it."""
+        return None
+
     @abc.abstractmethod
     def add_graph(self, pipeline: "beam.Pipeline", site: Site) -> None: ...
 

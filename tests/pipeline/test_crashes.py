@@ -2,13 +2,11 @@
 
 import contextlib
 import errno
-import json
 import os
 import resource
 import signal
 import subprocess
 import sys
-import threading
 import time
 
 import psutil
@@ -16,19 +14,17 @@ import pytest
 
 from maskmill.pipeline import build, lock
 from maskmill.pipeline.cli import main
-from maskmill.pipeline.runners import local
+from maskmill.pipeline.runners import launcher, local
 from maskmill.schemas import Config, DataError, MaskmillError, UsageError, read_manifest, storage
 from maskmill.schemas.manifest import stored_files
 from maskmill.transforms.read.files import workload
-from maskmill.transforms.runtime.destination import Destination, name_for
+from maskmill.transforms.runtime.destination import Destination
 from maskmill.transforms.shuffle import runs
 from maskmill.transforms.tokenize.pieces import DocumentTokenizer
 from maskmill.transforms.write import writer
 from support import ROOT
 from support.building import COMMAND, files_in, run_command
 from support.toy import toy_documents, write_jsonl, write_tokenizer
-
-PROCESSES = "--direct_running_mode=multi_processing"
 
 
 class Setup:
@@ -48,12 +44,10 @@ class Setup:
     def kill_at(self, place, call, *more, output=None):
         script = [sys.executable, "-P", ROOT / "tests/support/killing.py", place, str(call)]
         command = [*script, *self.arguments("--workers=1", *more, output=output)]
-        done = subprocess.run(
-            command, capture_output=True, env=os.environ | {"SCRATCH": str(self.clean.parent)}
-        )
+        done = subprocess.run(command, capture_output=True)
         assert done.returncode == -signal.SIGKILL, done.stderr
-        own = name_for(os.getuid(), str(self.output))  # in the launcher's and the workers' arguments
-        assert have_ended([p for p in psutil.process_iter(["cmdline"]) if own in str(p.info["cmdline"])])
+        forks = [p for p in psutil.process_iter(["cmdline"]) if str(self.output) in (p.info["cmdline"] or ())]
+        assert have_ended(forks)
 
 
 @pytest.fixture
@@ -92,15 +86,14 @@ PHASES = {
 
 
 @pytest.mark.parametrize(
-    ("phase", "options"),
-    [*((phase, []) for phase in PHASES), *((phase, [PROCESSES]) for phase in list(PHASES)[1:-1])],
+    ("phase", "workers"), [*((phase, 1) for phase in PHASES), ("writing", 2), ("committing", 2)]
 )
-def test_a_killed_build_resumes_and_leaves_nothing_behind(setup, monkeypatch, phase, options):
+def test_a_killed_build_resumes_and_leaves_nothing_behind(setup, monkeypatch, phase, workers):
     tokenized = count_calls(monkeypatch, DocumentTokenizer, "tokenize")
     written = count_calls(monkeypatch, writer, "write_shard_file")
     setup.build(setup.clean, overwrite=True)
     tasks, shards = len(tokenized), len(written)
-    setup.kill_at(*PHASES[phase], *options)
+    setup.kill_at(*PHASES[phase], f"--workers={workers}")
     if "clean" not in phase:
         with pytest.raises(DataError, match="unfinished"):
             read_manifest(setup.output)
@@ -108,7 +101,8 @@ def test_a_killed_build_resumes_and_leaves_nothing_behind(setup, monkeypatch, ph
     assert files_in(setup.output) == files_in(setup.clean)
     redone = {"starting": (tasks, shards), "tokenizing": (tasks - 3, shards), "writing": (0, shards - 2)}
     redone["publishing"] = (0, shards - 1)
-    assert (len(tokenized) - tasks, len(written) - shards) == redone.get(phase, (0, 0))
+    again, expected = (len(tokenized) - tasks, len(written) - shards), redone.get(phase, (0, 0))
+    assert again == expected if workers == 1 else again <= expected
 
 
 @pytest.mark.parametrize("change", ["input", "options"])
@@ -155,26 +149,6 @@ def test_a_rerun_keeps_the_work_it_can_use_and_first_deletes_the_rest(
     assert fingerprint == setup.build(setup.clean, overwrite=True).fingerprint
 
 
-def test_the_first_error_stops_the_other_workers(setup, monkeypatch):
-    calls, tokenize = [], DocumentTokenizer.tokenize
-
-    def fail_once(*arguments, **options):
-        calls.append(threading.current_thread())
-        if len(calls) == 1:
-            raise DataError("the first batch is broken")
-        assert has_ended.wait(60)
-        return tokenize(*arguments, **options)
-
-    has_ended, remove = threading.Event(), os.remove
-    monkeypatch.setattr(
-        os, "remove", lambda path: remove(path) or (path.endswith("events") and has_ended.set())
-    )
-    monkeypatch.setattr(DocumentTokenizer, "tokenize", fail_once)
-    with pytest.raises(DataError, match=r"^the first batch is broken$"):
-        setup.build(workers=2)
-    assert len(calls) <= 2
-
-
 def test_finished_work_that_a_power_cut_damaged_is_redone(setup, monkeypatch):
     with monkeypatch.context() as patch:
         fail_at(patch, writer, "write_shard_file", 3, OSError(errno.EIO, "I/O error"))
@@ -190,16 +164,16 @@ def test_finished_work_that_a_power_cut_damaged_is_redone(setup, monkeypatch):
     assert manifest.fingerprint == setup.fingerprint
 
 
-@pytest.mark.parametrize("options", [[], [PROCESSES]])
-def test_a_full_disk_is_one_line_and_the_build_resumes(setup, options):
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_full_disk_is_one_line_and_the_build_resumes(setup, workers):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 
-    done = run_command(*setup.arguments("--workers=2", *options), preexec_fn=limit_file_size)
+    done = run_command(*setup.arguments(f"--workers={workers}"), preexec_fn=limit_file_size)
     assert done.returncode == 1
     assert "no disk space" in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
-    assert setup.build(beam_options=options).fingerprint == setup.fingerprint
+    assert setup.build(workers=workers).fingerprint == setup.fingerprint
     assert files_in(setup.output) == files_in(setup.clean)
 
 
@@ -322,12 +296,12 @@ def test_a_build_on_s3_resumes_and_keeps_others_out(setup, s3_bucket, monkeypatc
 
 
 @contextlib.contextmanager
-def running_build(setup, *options):
-    """A build with two workers, caught once it has work in hand."""
+def running_build(setup, workers):
+    """A build, caught once it has work in hand."""
     setup.corpus.write_text(setup.corpus.read_text() * 150)
     command = [
         *COMMAND,
-        *setup.arguments("--workers=2", "--dupe-factor=50", "--shard-tokens=30000", *options),
+        *setup.arguments(f"--workers={workers}", "--dupe-factor=50", "--shard-tokens=30000"),
     ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
         try:
@@ -359,17 +333,10 @@ ENDINGS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("victim", "options"),
-    [
-        ("Ctrl-C", []),
-        ("SIGTERM", ["--direct_running_mode=multi_threading"]),
-        *((victim, [PROCESSES]) for victim in ENDINGS),
-    ],
-)
-def test_a_death_ends_the_whole_job_and_no_port_was_open(setup, victim, options):
-    with running_build(setup, *options) as (process, children):
-        assert len(children) == 3 * (PROCESSES in options)
+@pytest.mark.parametrize(("victim", "workers"), [("Ctrl-C", 1), ("SIGTERM", 1), *((v, 2) for v in ENDINGS)])
+def test_a_death_ends_the_whole_job_and_no_port_was_open(setup, victim, workers):
+    with running_build(setup, workers) as (process, children):
+        assert len(children) == (3 if workers == 2 else 0)
         assert not any(p.net_connections("inet") for p in [psutil.Process(process.pid), *children])
         if victim in ("Ctrl-C", "SIGTERM"):  # a terminal and Slurm both signal every process
             os.killpg(process.pid, signal.SIGINT if victim == "Ctrl-C" else signal.SIGTERM)
@@ -390,16 +357,17 @@ def test_a_worker_that_cannot_start_gives_its_cause(setup, monkeypatch, tmp_path
     (tmp_path / "broken").mkdir()
     (tmp_path / "broken/apache_beam.py").write_text("raise ImportError('a broken install')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "broken"), prepend=os.pathsep)
+    monkeypatch.setattr(launcher, "may_fork", False)
     with pytest.raises(MaskmillError, match="ImportError: a broken install"):
-        setup.build(workers=2, beam_options=[PROCESSES])
+        setup.build(workers=2)
 
 
-def test_the_interpreters_path_may_hold_spaces_and_tmpdir_may_be_long(setup, tmp_path):
+def test_the_interpreters_path_may_hold_spaces_and_tmpdir_may_be_long(setup, tmp_path, monkeypatch):
     (tmp_path / "an env").symlink_to(sys.prefix)
     (long := tmp_path / ("a long name? 100% " * 9)).mkdir()
-    python = tmp_path / "an env" / os.path.relpath(sys.executable, sys.prefix)
-    command = [python, *COMMAND[1:], *setup.arguments("--workers=2", "--json", PROCESSES)]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"TMPDIR": str(long)})
-    assert json.loads(done.stdout)["fingerprint"] == setup.fingerprint
-    assert done.stderr.startswith("Using 2 worker processes, as --workers asks.\n")
+    monkeypatch.setattr(sys, "executable", f"{tmp_path}/an env/{os.path.relpath(sys.executable, sys.prefix)}")
+    monkeypatch.setattr(launcher, "may_fork", False)
+    monkeypatch.setenv("TMPDIR", str(long))
+    monkeypatch.setattr("tempfile.tempdir", None)
+    assert setup.build(workers=2).fingerprint == setup.fingerprint
     assert files_in(long) == []

@@ -1,40 +1,33 @@
-"""Lets the workers of a local build report to the process that started it, which can stop them.
-
-Beam's DirectRunner has no live metrics, and lets the other workers run on after one fails. So workers append
-events to a file, and stop once that file is gone. This works the same for threads and for processes.
-"""
+"""How the steps tell their progress to the build that runs them. Beam's DirectRunner has no live metrics."""
 
 import contextlib
+import contextvars
 import dataclasses
-import fcntl
-import os
-import pickle
-import traceback
-import uuid
-from collections.abc import Iterator
-from pathlib import Path
-from typing import BinaryIO
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from maskmill.schemas.errors import MaskmillError
 from maskmill.transforms.runtime.versions import VersionGuard
 
+Event = tuple[Any, ...]  # its kind, and the arguments
 
-class Stopped(Exception):
-    """The build was interrupted, or has failed in another worker."""
+# Beam pickles a monitor with each step, so it can't hold the listener.
+_listener = contextvars.ContextVar[Callable[[Event], object] | None]("listener", default=None)
+
+
+@contextlib.contextmanager
+def events_to(listener: Callable[[Event], object]) -> Iterator[None]:
+    """Hears the steps that run in this thread, and in the processes that it forks."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
 
 
 @dataclasses.dataclass(frozen=True)
 class Monitor:
-    events_file: str | None = None  # None on a cluster, and in a user's pipeline
     #: On a cluster. Every step takes its monitor along, so each of its workers is checked.
     guard: VersionGuard | None = None
-
-    @classmethod
-    def in_folder(cls, folder: str) -> "Monitor":
-        # A name of its own, or the workers of a stopped build would go on when it is run again.
-        path = Path(folder, f"{uuid.uuid4().hex}.events")
-        path.touch()
-        return cls(str(path))
 
     def start(self, title: str, total: int, unit: str, *, parts: int) -> None:
         """A stage begins. Its `parts` are tasks or shards, those that an earlier run finished included."""
@@ -46,38 +39,10 @@ class Monitor:
     def compiling(self) -> None:
         self.send("compiling")
 
-    @contextlib.contextmanager
-    def reporting_errors(self) -> Iterator[None]:
-        """Passes an error on as it is. Beam would reword it, and only after the other workers finish."""
-        try:
-            self.advance(0)
-            yield
-        except (Stopped, GeneratorExit):
-            raise
-        except BaseException as error:  # a panic in a Rust library is no Exception
-            is_portable = isinstance(error, MaskmillError | OSError | MemoryError)
-            self.send("error", error if is_portable else RuntimeError(traceback.format_exc()))
-            raise
-
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[None]:
-        """For a step that writes files. A build that has stopped waits for it before giving up the folder."""
-        with self.reporting_errors(), self._opened() as file:
-            if file:
-                fcntl.flock(file, fcntl.LOCK_SH)
-                self.advance(0)  # it may have stopped before the lock
-            yield
+    def reporting_errors(self) -> contextlib.AbstractContextManager[None]:
+        """Goes around a step's work, for a runner that would not pass its error on."""
+        return contextlib.nullcontext()
 
     def send(self, *event: object) -> None:
-        """Raises `Stopped` if the build has ended."""
-        with self._opened() as file, contextlib.suppress(OSError):  # the disk may be full
-            if file:
-                file.write(pickle.dumps(event).hex().encode() + b"\n")
-
-    def _opened(self) -> contextlib.AbstractContextManager[BinaryIO | None]:
-        if self.events_file is None:
-            return contextlib.nullcontext()
-        try:
-            return open(os.open(self.events_file, os.O_RDWR | os.O_APPEND), "ab", buffering=0)
-        except FileNotFoundError:
-            raise Stopped("the build has ended") from None
+        if listener := _listener.get():
+            listener(event)

@@ -39,17 +39,25 @@ class ClusterMonitor(Monitor):
     def start(self, title: str, total: int, unit: str, *, parts: int) -> None:
         self.destination.save("reports/stage", [title, parts])
 
-    def send(self, *event: object) -> None:
+    def advance(self, amount: int) -> None:
         folder, now = self.destination.folder, time.monotonic()
-        with contextlib.suppress(OSError, MaskmillError):
-            if isinstance(error := event[-1], MaskmillError):
-                kind = next(kind.__name__ for kind in type(error).__mro__ if hasattr(errors, kind.__name__))
-                with _without_retries():
-                    self.destination.save("reports/error", [kind, error.message])
-            elif now - _reported_at.get(folder, -_ALIVE_SECONDS) >= _ALIVE_SECONDS:
-                _reported_at[folder] = now
-                with _without_retries():
-                    self.destination.save(f"reports/alive/{socket.gethostname()}-{os.getpid()}", time.time())
+        if now - _reported_at.get(folder, -_ALIVE_SECONDS) >= _ALIVE_SECONDS:
+            _reported_at[folder] = now
+            self._report(f"alive/{socket.gethostname()}-{os.getpid()}", time.time())
+
+    @contextlib.contextmanager
+    def reporting_errors(self) -> Iterator[None]:
+        self.advance(0)
+        try:
+            yield
+        except MaskmillError as error:
+            kind = next(kind.__name__ for kind in type(error).__mro__ if hasattr(errors, kind.__name__))
+            self._report("error", [kind, error.message])
+            raise
+
+    def _report(self, name: str, record: object) -> None:
+        with contextlib.suppress(OSError, MaskmillError), _without_retries():
+            self.destination.save(f"reports/{name}", record)
 
 
 def read_progress(destination: Destination) -> Progress:

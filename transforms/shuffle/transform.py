@@ -83,7 +83,7 @@ class _SpillFn(beam.DoFn):  # type: ignore[misc]
         self._task: list[Spill] = []
 
     def process(self, block: TokenBlock) -> Iterator[Spill]:
-        with self._site.monitor.writing():
+        with self._site.monitor.reporting_errors():
             config = after_step("Shuffle", block._config, self._config)
             runs = self._writer.add(block._block)
             if block._ends_task:
@@ -103,17 +103,17 @@ class _SpillFn(beam.DoFn):  # type: ignore[misc]
 
 
 def _index(corpus: Spill, vocabulary: Vocabulary, config: Config, site: Site) -> list[Search]:
-    with site.monitor.writing():
+    with site.monitor.reporting_errors():
         return index_runs(corpus, vocabulary, config, site)
 
 
 def _search(search: Search, vocabulary: Vocabulary, site: Site) -> Searched:
-    with site.monitor.writing():
+    with site.monitor.reporting_errors():
         return search_runs(search, vocabulary, site)
 
 
 def _lay_out(corpus: Spill, searched: list[Searched], config: Config, site: Site) -> list[Group]:
-    with site.monitor.writing():
+    with site.monitor.reporting_errors():
         census = sum_censuses([corpus.census])  # a copy, as Beam's elements must not be changed
         made_with = census.config or config
         census, dropped = settle(census, searched, made_with)

@@ -85,7 +85,7 @@ def _delete_runs(_: Manifest, folder: str) -> None:
 
 
 def _write(shard: MaskedShard, destination: Destination, config: Config, monitor: Monitor) -> FinishedShard:
-    with monitor.writing():
+    with monitor.reporting_errors():
         check_same("Write", shard._info.config, config)
         written = write_shard(shard, destination, monitor)
     count(written.tally)
@@ -99,5 +99,5 @@ def _commit(
     config: Config,
     monitor: Monitor,
 ) -> list[Manifest]:
-    with monitor.writing():
+    with monitor.reporting_errors():
         return commit(destination, tokenizer.open(), config, finished)

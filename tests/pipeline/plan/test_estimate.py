@@ -7,9 +7,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from maskmill.pipeline.plan import corpus_sample, estimate
-from maskmill.pipeline.runners import workers
-from maskmill.pipeline.runners.workers import Workers
+from maskmill.pipeline.plan import corpus_sample
 from maskmill.transforms.read.streams import limits
 from support import SHARED, needs_shared
 from support.toy import added, toy_definition, toy_documents, write_jsonl, write_tokenizer
@@ -172,21 +170,12 @@ def test_it_says_what_it_cant_know(run, tmp_path, tokenizer, documents):
         assert f"\n  {label} " in result.out
 
 
-def test_more_threads_than_the_gil_allows_save_no_time():
-    tasks = [1] * 128
-    assert estimate._busiest_share(tasks, Workers(128, are_processes=False)) == 1 / 3
-    assert estimate._busiest_share(tasks, Workers(128, are_processes=True)) == 1 / 128
-    assert estimate._busiest_share(tasks[:54], Workers(128, are_processes=True)) == 1 / 54
-
-
 def test_it_plans_for_the_workers_that_the_build_would_get(run, small_corpus, tokenizer, monkeypatch):
     call = ["plan", small_corpus, *tokenizer, "--workers", 128]
-    assert "with 128 worker threads" in run(*call).out
-    monkeypatch.setattr(workers, "_WORK_FOR_PROCESSES", 0)
     result = run(*call)
-    assert "with 128 worker processes" in result.out
+    assert "with 128 workers" in result.out
     assert "with 1 shard, most workers are idle" in result.out
-    assert run(*call, "--json").json["seconds"] > 128 * 0.05  # they are started one by one
+    assert run(*call, "--json").json["seconds"] > 128 * 0.01  # they are started one by one
 
 
 def test_it_looks_for_room_in_the_temp_dir(run, tmp_path, small_corpus, tokenizer, monkeypatch):

@@ -9,7 +9,6 @@ SCRIPT = """
 import gc, json, logging, os, random, signal, sys, threading, warnings
 import numpy as np, psutil
 from maskmill.pipeline import build
-from maskmill.pipeline.runners import workers
 from maskmill.schemas import Config, DataError
 
 def state():
@@ -28,10 +27,10 @@ def state():
     }
 
 before, changed, config = state(), [], Config(tokenizer=sys.argv[1])
-for workers._WORK_FOR_PROCESSES in (1e9, 1):
+for workers in (1, 2):
     for corpus in sys.argv[2:]:
         try:
-            print(build(corpus, "out", config, workers=2, overwrite=True).fingerprint)
+            print(build(corpus, "out", config, workers=workers, overwrite=True).fingerprint)
         except DataError as error:
             print(error)
         changed += [f"{name}: {value}"[:300] for name, value in state().items() if value != before[name]]
@@ -50,5 +49,5 @@ def test_a_script_is_left_as_it_was_by_builds_that_end_well_or_badly(tmp_path):
     assert json.loads(changed) == []
     assert results[:2] == results[2:]
     assert "bad.jsonl, line 2" in results[1]
-    assert done.stderr.count("2 worker threads") == done.stderr.count("2 worker processes") == 2
+    assert done.stderr.count("1 worker,") == done.stderr.count("2 workers,") == 2
     assert not any(word in done.stderr for word in ("Traceback", "WARNING", "ERROR"))
