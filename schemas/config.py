@@ -3,10 +3,12 @@
 import codecs
 import contextlib
 import dataclasses
+import functools
 import numbers
 import os
+import types
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, get_args
 
 from maskmill.schemas.doubts import ALLOWABLE
 from maskmill.schemas.errors import UsageError, spelled_as
@@ -15,68 +17,31 @@ from maskmill.schemas.mask_weights import checked_weights
 from maskmill.schemas.masking import SCHEMES
 from maskmill.schemas.tokenizer_object import capture_tokenizer
 
-CHOICES: Mapping[str, Collection[str]] = {
-    "objective": ("mlm", "nsp", "sop"),
-    "packing": ("best-fit", "none"),
-    "masking": tuple(SCHEMES),
-    "sentences": ("lines", "split"),
-    "format": FORMATS,
-    "documents": ("blank-line", "line", "file"),
-    "header": ("yes", "no"),
-    "csv_escape": ("double", "backslash"),
-    "on_bad_record": ("fail", "skip"),
-    "normalize": ("nfc", "nfkc"),
-    "ids_dtype": ("uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
-}
-_WHOLE_NUMBERS = {
-    "max_seq_length": (8, 32768),
-    "dupe_factor": (0, 1000),
-    "min_tokens": (1, 2**48),
-    "max_tokens": (1, 2**48),
-    "max_predictions_per_seq": (1, 32768),
-    "seed": (0, 2**64 - 1),
-    "shard_tokens": (8, 2**48),
-    "num_shards": (1, 1_000_000),
-}
-_RATES = ("masked_lm_prob", "validation_masked_lm_prob")
-_SHARES = (*_RATES, "mask_token_prob", "random_token_prob", "short_seq_prob", "validation_fraction")
-_SWITCHES = ("dedup", "do_lower_case", "strip_accents", "add_missing_tokens", "fast_path")
 _NEED_TEXT = (
     *("text_field", "objective", "exclude_overlap", "documents", "document_separator", "sentences"),
     "normalize",
 )
-_LISTS = ("keep_tokens", "where", "validation_where")
+#: The headings of `--help`.
+GROUPS = ("tokenizer", "rows", "masks", "input", "filters", "dataset")
+_ID_TYPES = ("uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 
-#: The options that say how a file becomes documents.
-READING_OPTIONS = (
-    "format",
-    "text_field",
-    "ids_field",
-    "ids_dtype",
-    "encoding",
-    "normalize",
-    "documents",
-    "document_separator",
-    "header",
-    "csv_escape",
-    "on_bad_record",
-)
-#: The options that `train-tokenizer` shares with `build`.
-TOKENIZER_TRAINING_OPTIONS = (
-    *("do_lower_case", "strip_accents", "keep_tokens", "mask_token", "pad_token", "cls_token", "sep_token"),
-    *(name for name in READING_OPTIONS if not name.startswith("ids_")),
-    *("where", "min_tokens", "max_tokens", "exclude", "exclude_overlap", "dedup", "seed", "allow"),
-)
-#: The options that change masks and nothing else in `mlm` shards, so `remask` may change them.
-MASKING_OPTIONS = (
-    "dupe_factor",
-    "masking",
-    "masked_lm_prob",
-    "mask_weights",
-    "mask_token_prob",
-    "random_token_prob",
-    "max_predictions_per_seq",
-    "validation_masked_lm_prob",
+
+class Option(NamedTuple):
+    """What a field of `Config` says of itself, besides its type and default. Its flag and its check follow."""
+
+    group: str
+    help: str
+    metavar: str | None = None
+    choices: Collection[str] = ()
+    limits: tuple[int, int] = (1, 2**48)  # of a whole number
+
+
+def _option(group: str, default: Any, help: str, metavar: str | None = None, **more: Any) -> Any:
+    return dataclasses.field(default=default, metadata={Option: Option(group, help, metavar, **more)})
+
+
+_tokenizer, _rows, _masks, _input, _filters, _dataset = (
+    functools.partial(_option, group) for group in GROUPS
 )
 
 
@@ -97,7 +62,7 @@ def keyword_errors() -> Iterator[None]:
         "validation_input",
         *("like", "extend", "add", "by", "size_exponent", "vocab_size", "sample_bytes"),
     }
-    with spelled_as(keywords, {"auto", *ALLOWABLE, *(word for words in CHOICES.values() for word in words)}):
+    with spelled_as(keywords, {"auto", *ALLOWABLE, *(word for o in OPTIONS.values() for word in o.choices)}):
         yield
 
 
@@ -109,61 +74,93 @@ class Config:
     the tokenizer, the objective or the file. An impossible value raises `UsageError`.
     """
 
-    tokenizer: str
-    do_lower_case: bool | None = None
-    strip_accents: bool | None = None
-    keep_tokens: Sequence[str] | None = None
-    add_missing_tokens: bool = False
-    mask_token: str | None = None
-    pad_token: str | None = None
-    cls_token: str | None = None
-    sep_token: str | None = None
-    fast_path: bool = True
+    tokenizer: str = _tokenizer(
+        dataclasses.MISSING, "hub NAME[@REVISION], folder, tokenizer.json or vocab.txt (required)", "NAME"
+    )
+    do_lower_case: bool | None = _tokenizer(None, "BERT tokenizers: lowercase (default: as the tokenizer)")
+    strip_accents: bool | None = _tokenizer(None, "BERT tokenizers: strip accents (default: if lowercasing)")
+    keep_tokens: Sequence[str] | None = _tokenizer(
+        None, "special tokens to keep whole in the text, such as '[URL],[USER]'", "TOKENS"
+    )
+    add_missing_tokens: bool = _tokenizer(False, "add the tokens named below if the tokenizer lacks them")
+    mask_token: str | None = _tokenizer(None, "the mask token, if the tokenizer doesn't name one", "TOKEN")
+    pad_token: str | None = _tokenizer(None, "the pad token, if the tokenizer doesn't name one", "TOKEN")
+    cls_token: str | None = _tokenizer(None, "the cls token, if the tokenizer doesn't name one", "TOKEN")
+    sep_token: str | None = _tokenizer(None, "the sep token, if the tokenizer doesn't name one", "TOKEN")
+    fast_path: bool = _tokenizer(True, "false tokenizes with the tokenizers library alone, which is slower")
 
-    objective: str = "mlm"
-    max_seq_length: int = 512
-    packing: str | None = None
-    short_seq_prob: float = 0.1
-    sentences: str | None = None
+    objective: str = _rows(
+        "mlm", "masking only, or with next-sentence or sentence-order pairs", choices=("mlm", "nsp", "sop")
+    )
+    max_seq_length: int = _rows(512, "the most tokens in a row, 8 to 32768", limits=(8, 32768))
+    packing: str | None = _rows(
+        None, "several sequences in a row (default: best-fit; none for pairs)", choices=("best-fit", "none")
+    )
+    short_seq_prob: float = _rows(0.1, "pairs: probability that a document gets shorter pairs")
+    sentences: str | None = _rows(
+        None,
+        "pairs: what a sentence is (default: lines in plain text, else split)",
+        choices=("lines", "split"),
+    )
 
-    dupe_factor: int = 10
-    masking: str = "token"
-    masked_lm_prob: float = 0.15
-    mask_token_prob: float = 0.8
-    random_token_prob: float = 0.1
-    mask_weights: Mapping[str, float] | None = None
-    max_predictions_per_seq: int | None = None
+    dupe_factor: int = _masks(10, "epochs before a mask repeats; 0 stores no masks", limits=(0, 1000))
+    masking: str = _masks(
+        "token", "what to mask: " + ", ".join(scheme.summary for scheme in SCHEMES.values()), choices=SCHEMES
+    )
+    masked_lm_prob: float = _masks(0.15, "share of tokens to predict")
+    mask_token_prob: float = _masks(0.8, "share of predictions that show the mask token")
+    random_token_prob: float = _masks(0.1, "share of predictions that show a random token")
+    mask_weights: Mapping[str, float] | None = _masks(
+        None, 'how likely tokens are to be chosen: {"[URL]": 0, "insulin": 3}', "FILE.json"
+    )
+    max_predictions_per_seq: int | None = _masks(
+        None, "the most predictions in a sequence (default: no limit)", limits=(1, 32768)
+    )
 
-    sources_by: str | None = None
-    validation_fraction: float = 0.0
-    validation_by: str | None = None
-    validation_where: Sequence[str] | None = None
-    validation_masked_lm_prob: float | None = None
-    dedup: bool = False
+    sources_by: str | None = _dataset(None, "write a dataset for each value, in OUTPUT/VALUE/", "FIELD")
+    validation_fraction: float = _dataset(0.0, "share of documents held out, chosen by content")
+    validation_by: str | None = _dataset(None, "with that: records of one value go to one split", "FIELD")
+    validation_where: Sequence[str] | None = _dataset(
+        None, "hold out the records such as 'split == dev'", "CONDITION"
+    )
+    validation_masked_lm_prob: float | None = _masks(None, "validation's rate (default: --masked-lm-prob)")
+    dedup: bool = _dataset(False, "drop exact duplicates of a document")
 
-    format: str | None = None
-    text_field: str | None = None
-    ids_field: str | None = None
-    ids_dtype: str | None = None
-    encoding: str | None = None
-    normalize: str | None = None
-    documents: str | None = None
-    document_separator: str | None = None
-    header: str | None = None
-    csv_escape: str | None = None
-    on_bad_record: str = "fail"
+    format: str | None = _input(None, "the input's format (default: detected by file)", choices=FORMATS)
+    text_field: str | None = _input(
+        None, "field with the text; a.b is nested, a,b joins two (default: text)", "NAME"
+    )
+    ids_field: str | None = _input(None, "instead of text, the field with token ids of --tokenizer", "NAME")
+    ids_dtype: str | None = _input(None, "the type of token ids stored as raw bytes", choices=_ID_TYPES)
+    encoding: str | None = _input(None, "such as cp1252, or auto (default: UTF-8, or as a BOM says)", "NAME")
+    normalize: str | None = _input(None, "Unicode normalisation, before all else", choices=("nfc", "nfkc"))
+    documents: str | None = _input(
+        None,
+        "plain text: what ends a document (default: a blank line, if any)",
+        choices=("blank-line", "line", "file"),
+    )
+    document_separator: str | None = _input(None, "plain text: only this marker ends a document", "TEXT")
+    header: str | None = _input(None, "CSV and TSV: whether row 1 names the columns", choices=("yes", "no"))
+    csv_escape: str | None = _input(
+        None, 'CSV: whether a quote inside a field is written as "" or \\"', choices=("double", "backslash")
+    )
+    on_bad_record: str = _input(
+        "fail", "stop at a broken record, or skip, count and list it", choices=("fail", "skip")
+    )
 
-    where: Sequence[str] | None = None
-    min_tokens: int | None = None
-    max_tokens: int | None = None
-    exclude: str | None = None
-    exclude_overlap: str | None = None
+    where: Sequence[str] | None = _filters(None, "keep only records such as 'score >= 3'", "CONDITION")
+    min_tokens: int | None = _filters(None, "drop documents with fewer tokens")
+    max_tokens: int | None = _filters(None, "drop documents with more tokens")
+    exclude: str | None = _filters(None, "drop the documents whose ids this file lists, line by line", "FILE")
+    exclude_overlap: str | None = _filters(
+        None, "drop documents that hold 13 words in a row, or an item, of this text", "INPUT"
+    )
 
-    seed: int = 12345
-    shard_tokens: int = 16_000_000
-    num_shards: int | None = None
+    seed: int = _dataset(12345, "seed of every random choice", limits=(0, 2**64 - 1))
+    shard_tokens: int = _dataset(16_000_000, "stored tokens in a shard", limits=(8, 2**48))
+    num_shards: int | None = _dataset(None, "training shards, instead of --shard-tokens", limits=(1, 10**6))
 
-    allow: Sequence[str] | None = None
+    allow: Sequence[str] | None = _dataset(None, "accept what a refusal of that name found", "NAME")
 
     @keyword_errors()
     def __post_init__(self) -> None:
@@ -208,6 +205,25 @@ class Config:
             _check_encoding(str(self.encoding))
 
 
+OPTIONS: Mapping[str, Option] = {field.name: field.metadata[Option] for field in dataclasses.fields(Config)}
+#: The options that say how a file becomes documents.
+READING_OPTIONS = tuple(name for name, option in OPTIONS.items() if option.group == "input")
+#: The options that change masks and nothing else in `mlm` shards, so `remask` may change them.
+MASKING_OPTIONS = tuple(name for name, option in OPTIONS.items() if option.group == "masks")
+#: The options that `train-tokenizer` shares with `build`.
+TOKENIZER_TRAINING_OPTIONS = (
+    *("do_lower_case", "strip_accents", "keep_tokens", "mask_token", "pad_token", "cls_token", "sep_token"),
+    *(name for name in READING_OPTIONS if not name.startswith("ids_")),
+    *("where", "min_tokens", "max_tokens", "exclude", "exclude_overlap", "dedup", "seed", "allow"),
+)
+
+
+def type_of(name: str) -> Any:
+    """A field's type, without its `| None`."""
+    declared = Config.__dataclass_fields__[name].type
+    return get_args(declared)[0] if isinstance(declared, types.UnionType) else declared
+
+
 def makes_pairs(config: Config) -> bool:
     return config.objective != "mlm"
 
@@ -250,23 +266,25 @@ def _checked(name: str, value: Any) -> Any:
         value = "yes" if value else "no"
     if name == "text_field" and _is_list_of_strings(value):
         value = ",".join(value)
-    if name in _LISTS:
+    kind, option = type_of(name), OPTIONS[name]
+    if kind == Sequence[str]:
         if isinstance(value, str):
             value = value.split(",") if name == "keep_tokens" else [value]
         valid, wanted = _is_list_of_strings(value), "a list of strings that are not empty"
         value = (tuple(value) or None) if valid else value
-    elif name in CHOICES:
-        valid, wanted = value in tuple(CHOICES[name]), "one of " + ", ".join(CHOICES[name])
-    elif name in _WHOLE_NUMBERS:
-        low, high = _WHOLE_NUMBERS[name]
+    elif option.choices:
+        valid, wanted = value in tuple(option.choices), "one of " + ", ".join(option.choices)
+    elif kind is int:
+        low, high = option.limits
         valid = is_number and low <= value <= high and value == int(value)
         wanted = f"a whole number from {low} to {high}"
         value = int(value) if valid else value
-    elif name in _SHARES:
-        valid = is_number and 0 <= value <= 1 and (value > 0 or name not in _RATES)
-        wanted = "a number above 0, up to 1" if name in _RATES else "a number from 0 to 1"
+    elif kind is float:
+        is_rate = name.endswith("masked_lm_prob")
+        valid = is_number and 0 <= value <= 1 and (value > 0 or not is_rate)
+        wanted = "a number above 0, up to 1" if is_rate else "a number from 0 to 1"
         value = float(value) if valid else value
-    elif name in _SWITCHES:
+    elif kind is bool:
         valid, wanted = isinstance(value, bool), "true or false"
     else:
         value = os.fspath(value) if isinstance(value, os.PathLike) else value

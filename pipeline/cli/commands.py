@@ -13,19 +13,21 @@ from typing import NoReturn
 
 from maskmill.pipeline.cli.dataset_commands import add_dataset_commands
 from maskmill.pipeline.cli.evaluate import add_evaluate_command
+from maskmill.pipeline.cli.mix import add_mix_command
 from maskmill.pipeline.cli.options import (
+    SWITCH,
     TRUTH,
     UNCLEAR_TRUTH,
     add_build_options,
     add_config_options,
     add_run_options,
     build_call,
-    switch,
+    picked,
     truth,
 )
 from maskmill.pipeline.cli.train import add_train_command
 from maskmill.pipeline.cli.train_tokenizer import add_train_tokenizer_command
-from maskmill.pipeline.console.escaping import print_lines, printable
+from maskmill.pipeline.console.escaping import print_json, print_lines, printable
 from maskmill.pipeline.console.progress import say
 from maskmill.pipeline.console.sources import sources_json, sources_lines
 from maskmill.pipeline.console.summary import counted, entry_line, summary_json, summary_lines
@@ -78,9 +80,7 @@ def _main(words: list[str], *, owns_process: bool) -> int:
         return 128 + (signal.SIGTERM if is_terminated else signal.SIGINT)
     except BrokenPipeError:  # as after `| head`
         return 1
-    except (
-        OSError
-    ) as error:  # builds explain their own files' errors, so theirs come from printing the summary
+    except OSError as error:  # builds explain their own files' errors, so theirs come from printing
         is_built = "; the dataset is complete" if words[:1] in (["build"], ["remask"]) else ""
         say(f"maskmill: error: {error.filename or 'standard output'}: {error.strerror or error}{is_built}")
         return 1
@@ -127,7 +127,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
             argument_default=argparse.SUPPRESS,
         )
         command.set_defaults(run=run)
-        command.add_argument("--json", default=False, **switch("print the result as JSON"))
+        command.add_argument("--json", default=False, **SWITCH, help="print the result as JSON")
         return command
 
     build = add("build", _build, "turn text into a dataset")
@@ -140,6 +140,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     add_run_options(remask)
     add_config_options(remask, (*MASKING_OPTIONS, "allow"), show_defaults=False)
     add_dataset_commands(add)
+    add_mix_command(add)
     add_train_tokenizer_command(add)
     add_train_command(add)
     add_evaluate_command(add)
@@ -235,7 +236,7 @@ def _remask(arguments: argparse.Namespace) -> int:
     import_beam(with_connectors=arguments.needs_connectors)
     from maskmill.pipeline.remasking import remask
 
-    changes = {name: given[name] for name in (*MASKING_OPTIONS, "allow") if name in given}
+    changes = picked(given, (*MASKING_OPTIONS, "allow"))
     built = remask(
         arguments.dataset,
         output,
@@ -261,7 +262,7 @@ def _show(manifests: list[Manifest], output: str, seconds: float, as_json: bool,
     if as_json:
         summary = sources_json(manifests) if has_sources else summary_json(manifests[0])
         summary["notes"] = [*summary["notes"], *notes]
-        print(json.dumps({"output": output, "seconds": round(seconds, 2), **summary}, indent=1))
+        print_json({"output": output, "seconds": round(seconds, 2), **summary})
     else:
         what = f"{counted(len(manifests), 'source')} in " if has_sources else ""
         lines = sources_lines(manifests) if has_sources else summary_lines(manifests[0])

@@ -2,22 +2,23 @@
 
 import argparse
 import dataclasses
-import json
 import os
 import sys
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
-from maskmill.pipeline.cli.mix import add_mix_command
-from maskmill.pipeline.cli.options import add_build_options, add_config_options, build_call
-from maskmill.pipeline.console.escaping import print_lines, printable
+from maskmill.pipeline.cli.options import (
+    AddCommand,
+    add_build_options,
+    add_config_options,
+    at_least,
+    build_call,
+    picked,
+)
+from maskmill.pipeline.console.escaping import print_json, print_lines, print_result, printable
 from maskmill.pipeline.console.summary import counted
 from maskmill.schemas.config import READING_OPTIONS
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import SPLITS
-
-#: Takes a command's name, its function and its line of help.
-AddCommand: TypeAlias = Callable[[str, Callable[[argparse.Namespace], int], str], argparse.ArgumentParser]
 
 
 def add_dataset_commands(add: AddCommand) -> None:
@@ -32,21 +33,20 @@ def add_dataset_commands(add: AddCommand) -> None:
         command.add_argument("dataset", metavar="DIR", help="a local folder, s3:// or gs://")
     inspect.add_argument("--split", choices=SPLITS, default="train", help="which split (default: train)")
     inspect.add_argument(
-        "--dupe", type=_at_least(0), default=0, metavar="N", help="which mask, or set of pairs (default: 0)"
+        "--dupe", type=at_least(0), default=0, metavar="N", help="which mask, or set of pairs (default: 0)"
     )
     rows = inspect.add_mutually_exclusive_group()
     rows.add_argument(
-        "--examples", type=_at_least(0), metavar="N", help="rows to show, shortened (default: 3)"
+        "--examples", type=at_least(0), metavar="N", help="rows to show, shortened (default: 3)"
     )
-    rows.add_argument("--row", type=_at_least(0), metavar="N", help="show this row of the split in full")
+    rows.add_argument("--row", type=at_least(0), metavar="N", help="show this row of the split in full")
     verify.add_argument(
-        "--workers", type=_at_least(1), metavar="N", help="shards read at once (default: the usable cores)"
+        "--workers", type=at_least(1), metavar="N", help="shards read at once (default: the usable cores)"
     )
     report.add_argument(
         "--output", metavar="FILE", help="the page to write (default: report.html in the current folder)"
     )
     _add_trace(add)
-    add_mix_command(add)
 
 
 def _add_trace(add: AddCommand) -> None:
@@ -54,10 +54,10 @@ def _add_trace(add: AddCommand) -> None:
     trace.usage = "maskmill trace DIR_OR_TOML --step N --batch-size B [--corpus INPUT...] [options]"
     trace.epilog = "The corpus is read with the build's input options, unless you give others."
     trace.add_argument("dataset", metavar="DIR_OR_TOML", help="a dataset's folder, or a mixture's file")
-    number: dict[str, Any] = {"type": _at_least(0), "metavar": "N"}
+    number: dict[str, Any] = {"type": at_least(0), "metavar": "N"}
     trace.add_argument("--step", **number, help="counted from 0 through the whole run, or from --state")
     trace.add_argument(
-        "--batch-size", type=_at_least(1), metavar="B", required=True, help="rows of one step, over all ranks"
+        "--batch-size", type=at_least(1), metavar="B", required=True, help="rows of one step, over all ranks"
     )
     order = trace.add_mutually_exclusive_group()
     order.add_argument("--seed", **number, help="the loader's seed (default: 0)")
@@ -77,20 +77,11 @@ def _add_trace(add: AddCommand) -> None:
     )
     trace.add_argument(
         "--workers",
-        type=_at_least(1),
+        type=at_least(1),
         metavar="N",
         help="processes that read the corpus (default: the usable cores)",
     )
     add_config_options(trace, READING_OPTIONS, show_defaults=False)
-
-
-def _at_least(least: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not text.isdecimal() or int(text) < least:
-            raise argparse.ArgumentTypeError(f"give a whole number from {least}, not {text!r}")
-        return int(text)
-
-    return parse
 
 
 def _plan(arguments: argparse.Namespace) -> int:
@@ -108,7 +99,7 @@ def _plan(arguments: argparse.Namespace) -> int:
         has_beam_options=bool(arguments.beam_options),
     )
     result.notes.extend(filter(None, [call.preset_note]))
-    print_lines(_json(dataclasses.asdict(result)) if arguments.json else plan_lines(result))
+    print_result(dataclasses.asdict(result), plan_lines(result), as_json=arguments.json)
     return 0
 
 
@@ -121,7 +112,7 @@ def _inspect(arguments: argparse.Namespace) -> int:
     count, row = given.get("examples", 3), given.get("row")
     examples = pick_examples(dataset, arguments.split, arguments.dupe, count=count, row=row)
     if arguments.json:
-        print_lines(_json(inspection_json(dataset, examples)))
+        print_json(inspection_json(dataset, examples))
     else:
         colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         print_lines(inspection_lines(dataset, examples, colour=colour, in_full="row" in given))
@@ -133,8 +124,8 @@ def _verify(arguments: argparse.Namespace) -> int:
     from maskmill.pipeline.verify.verdict import verdict_lines, verify
 
     verdict = verify(arguments.dataset, workers=vars(arguments).get("workers") or usable_cores())
-    as_json = {"ok": not verdict.faults, **dataclasses.asdict(verdict)}
-    print_lines(_json(as_json) if arguments.json else verdict_lines(verdict))
+    result = {"ok": not verdict.faults, **dataclasses.asdict(verdict)}
+    print_result(result, verdict_lines(verdict), as_json=arguments.json)
     return 1 if verdict.faults else 0
 
 
@@ -142,7 +133,7 @@ def _report(arguments: argparse.Namespace) -> int:
     from maskmill.pipeline.report.report import write_report
 
     result = write_report(arguments.dataset, vars(arguments).get("output"))
-    print_lines(_json(result) if arguments.json else [printable(result["output"])])
+    print_result(result, [printable(result["output"])], as_json=arguments.json)
     return 0
 
 
@@ -155,22 +146,18 @@ def _trace(arguments: argparse.Namespace) -> int:
     from maskmill.pipeline.trace import sequences as trace
     from maskmill.schemas.document_ids import add_document_ids
 
-    order = {name: given[name] for name in ("step", "seed", "state", "row") if name in given}
+    order = picked(given, ("step", "seed", "state", "row"))
     sequences = trace.step_sequences(arguments.dataset, batch_size=arguments.batch_size, **order)
     warnings = []
     if "corpus" in given:
-        changes = {name: given[name] for name in READING_OPTIONS if name in given}
+        changes = picked(given, READING_OPTIONS)
         warnings = trace.locate(sequences, arguments.corpus, changes, given.get("workers") or usable_cores())
     if "write_ids" in given:
         added, listed = add_document_ids(
             arguments.write_ids, {sequence.document_id for sequence in sequences}
         )
         say(f"Added {counted(added, 'document id')} to {arguments.write_ids}, which now lists {listed:,}")
-    print_lines(_json(trace.trace_json(sequences)) if arguments.json else trace.trace_lines(sequences))
+    print_result(trace.trace_json(sequences), trace.trace_lines(sequences), as_json=arguments.json)
     for warning in warnings:
         say(f"maskmill: warning: {warning}")
     return 0
-
-
-def _json(result: dict[str, Any]) -> list[str]:
-    return [json.dumps(result, indent=1)]

@@ -2,16 +2,14 @@
 
 import argparse
 import dataclasses
-import json
 import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from maskmill.pipeline.cli.dataset_commands import AddCommand
-from maskmill.pipeline.cli.options import add_config_options, whole_number
-from maskmill.pipeline.console.escaping import print_lines, printable
+from maskmill.pipeline.cli.options import COUNT, AddCommand, add_config_options, picked
+from maskmill.pipeline.console.escaping import print_result, printable
 from maskmill.pipeline.console.progress import progress_bar
 from maskmill.pipeline.console.summary import counted, human_bytes
 from maskmill.schemas.config import READING_OPTIONS, Config, flag
@@ -54,7 +52,7 @@ def add_evaluate_command(add: AddCommand) -> None:
         ("--sample-bytes", "the text to score from each set (default: 100e3, or less for over 5 sets)"),
         ("--passage-bytes", f"the text that a model sees at once (default: {_PASSAGE_BYTES})"),
     ):
-        command.add_argument(name, type=whole_number, metavar="N", help=help)
+        command.add_argument(name, **COUNT, help=help)
     add_config_options(command, _OPTIONS, show_defaults=True)
 
 
@@ -64,11 +62,7 @@ def _evaluate(arguments: argparse.Namespace) -> int:
         if given.get(name, 16) < 16:
             raise UsageError(f"{flag(name)} can't be {given[name]}; give 16 or more")
     require_train_extra()
-    config = Config(
-        tokenizer="unused",
-        sources_by=given.get("by"),
-        **{name: given[name] for name in _OPTIONS if name in given},
-    )
+    config = Config(tokenizer="unused", sources_by=given.get("by"), **picked(given, _OPTIONS))
     try:
         sets, notes = _read_sets(given, config)
     except MaskmillError as error:
@@ -79,10 +73,7 @@ def _evaluate(arguments: argparse.Namespace) -> int:
     with progress_bar("Scoring", len(candidates) * sum(map(len, sets.values())), " passages") as advance:
         comparison = compare(candidates, sets, seed=config.seed, advance=advance)
     comparison = dataclasses.replace(comparison, notes=[*notes, *comparison.notes])
-    if arguments.json:
-        print(json.dumps(dataclasses.asdict(comparison), indent=1))
-    else:
-        print_lines(_table_lines(comparison))
+    print_result(dataclasses.asdict(comparison), _table_lines(comparison), as_json=arguments.json)
     return 0
 
 

@@ -2,25 +2,25 @@
 
 import argparse
 import collections
-import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from maskmill.pipeline.console.escaping import print_lines, printable
+from maskmill.pipeline.cli.options import AddCommand
+from maskmill.pipeline.console.escaping import print_result, printable
 from maskmill.pipeline.console.summary import counted
 
 #: Up to about four passes, repeated text is nearly as good as new text (Muennighoff et al., 2023).
 _MANY_PASSES = 4
 
 
-def add_mix_command(add: Callable[..., argparse.ArgumentParser]) -> None:
+def add_mix_command(add: AddCommand) -> None:
     command = add("mix", _mix, "show each phase's shares, tokens and passes for a mixture")
     command.add_argument("mixture", metavar="FILE.toml", help="the mixture (docs/mixtures.md)")
 
 
 def _mix(arguments: argparse.Namespace) -> int:
     summary = _summary(arguments.mixture)
-    print_lines([json.dumps(summary, indent=1)] if arguments.json else map(printable, _lines(summary)))
+    print_result(summary, map(printable, _lines(summary)), as_json=arguments.json)
     return 0
 
 

@@ -2,16 +2,23 @@
 
 import argparse
 import dataclasses
-import json
 import os
-import tomllib
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from maskmill.pipeline.cli.options import add_build_options, build_call, switch, whole_number
-from maskmill.pipeline.console.escaping import print_lines, printable
+from maskmill.pipeline.cli.options import (
+    BERT_FLAGS,
+    COUNT,
+    RUN_OPTIONS,
+    SWITCH,
+    AddCommand,
+    add_build_options,
+    build_call,
+    picked,
+    read_config_file,
+)
+from maskmill.pipeline.console.escaping import print_result, printable
 from maskmill.pipeline.console.progress import say
-from maskmill.schemas.config import MASKING_OPTIONS, Config, flag
+from maskmill.schemas.config import MASKING_OPTIONS, OPTIONS, flag
 from maskmill.schemas.errors import UsageError
 from maskmill.schemas.manifest import MANIFEST_NAME
 from maskmill.schemas.mixture import is_mixture
@@ -25,20 +32,18 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "from": {"metavar": "MODEL", "help": "the pretrained model to adapt: a hub name or a folder"},
     "new": {"choices": NEW_MODELS, "help": "or a new model, which for text needs --tokenizer"},
     "size": {"choices": SIZES, "help": "of the new model (default: mini)"},
-    "transfer_vocabulary": switch("move the pretrained model to the data's tokenizer"),
-    "diffusion": switch("train a masked diffusion model: each sequence draws its own rate"),
-    "steps": {"type": whole_number, "metavar": "N", "help": "updates in all, in place of --passes"},
+    "transfer_vocabulary": {**SWITCH, "help": "move the pretrained model to the data's tokenizer"},
+    "diffusion": {**SWITCH, "help": "train a masked diffusion model: each sequence draws its own rate"},
+    "steps": {**COUNT, "help": "updates in all, in place of --passes"},
     "passes": {"type": float, "metavar": "N", "help": "over the data (default: 3, or 1 for a new model)"},
-    "batch_tokens": {"type": whole_number, "metavar": "N", "help": "of an update, over all processes"},
+    "batch_tokens": {**COUNT, "help": "of an update, over all processes"},
     "learning_rate": {"type": float, "metavar": "RATE", "help": "its peak (default: by the model)"},
 }
-_BUILD_OPTIONS = (*Config.__dataclass_fields__, "validation_input", "workers", "temp_dir", "preset")
-_BERT_FLAGS = ("input_file", "vocab_file", "random_seed", "do_whole_word_mask", "output_file")
 #: The options of `build` that the loader has too, and which so apply to a dataset or a mixture.
 _LOADER_OPTIONS = ("masked_lm_prob", "mask_weights", "exclude")
 
 
-def add_train_command(add: Callable[..., argparse.ArgumentParser]) -> None:
+def add_train_command(add: AddCommand) -> None:
     command = add("train", _train, "train a masked language model on text, a dataset or a mixture")
     command.usage = "maskmill train INPUT... (--from MODEL | --new KIND) --output DIR [options]"
     command.epilog = (
@@ -59,7 +64,7 @@ def _train(arguments: argparse.Namespace) -> int:
     recipe = Recipe(
         pretrained=given.get("from"),
         **{name: given[name] for name in (*_OPTIONS, "seed") if name in given and name != "from"},
-        loading={name: given[name] for name in _LOADER_OPTIONS if name in given and dataset},
+        loading=picked(given, _LOADER_OPTIONS) if dataset else {},
         arguments=training_arguments,
     )
     for name in (name for name in MASKING_OPTIONS if name in given and recipe.diffusion):
@@ -84,17 +89,10 @@ def _train(arguments: argparse.Namespace) -> int:
         result = train(recipe, data, output, say)
     if result is None:
         return 0
-    if arguments.json:
-        print(json.dumps(dataclasses.asdict(result), indent=1))
-    else:
-        width = max((len(row[0]) for row in result.table()), default=0)
-        table = [f"  {name:{width}}  {before:>8}  {after:>8}" for name, before, after in result.table()]
-        print_lines(
-            map(
-                printable,
-                [f"Trained {output} for {result.steps:,} updates, on {result.tokens:,} tokens", *table],
-            )
-        )
+    width = max((len(row[0]) for row in result.table()), default=0)
+    table = [f"  {name:{width}}  {before:>8}  {after:>8}" for name, before, after in result.table()]
+    title = f"Trained {output} for {result.steps:,} updates, on {result.tokens:,} tokens"
+    print_result(dataclasses.asdict(result), map(printable, [title, *table]), as_json=arguments.json)
     return 0
 
 
@@ -124,27 +122,10 @@ def _with_config_file(flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, 
     flags = {name: value for name, value in flags.items() if value != []}
     if (path := flags.pop("config", None)) is None:
         return flags, {}
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            stored = tomllib.loads(file.read())
-        values = {
-            key.replace("-", "_"): value for key, value in (stored.pop("training", {}) | stored).items()
-        }
-    except (OSError, ValueError, TypeError) as error:
-        raise UsageError(f"--config {path} can't be read ({error}); give a TOML file of options") from None
-    for key in values.keys() & {"inputs", "validation_input"}:
-        values[key] = [
-            str(each) for each in (values[key] if isinstance(values[key], list) else [values[key]])
-        ]
+    values = read_config_file(path, has_training=True)
     if flags.keys() & {"steps", "passes"}:
         values = {key: value for key, value in values.items() if key not in ("steps", "passes")}
-    if not isinstance(values.get("overwrite", False), bool):
-        raise UsageError(f"{path}: overwrite can't be {values['overwrite']!r}; give true or false")
-    ours = {
-        key: values.pop(key)
-        for key in (*_OPTIONS, *_BUILD_OPTIONS, "inputs", "output", "overwrite")
-        if key in values
-    }
+    ours = {key: values.pop(key) for key in (*_OPTIONS, *OPTIONS, *RUN_OPTIONS) if key in values}
     return ours | flags, values
 
 
@@ -172,10 +153,7 @@ def _dataset_among(inputs: list[str], given: dict[str, Any]) -> str | None:
         raise UsageError(
             f"{datasets[0]} is built already, so give it alone; to train on several, write a mixture"
         )
-    for name in (
-        name
-        for name in (*_BUILD_OPTIONS, *_BERT_FLAGS)
-        if name in given and name not in (*_LOADER_OPTIONS, "seed")
-    ):
-        raise UsageError(f"{flag(name)} is for text, and {datasets[0]} is built already; leave it out")
+    for name in picked(given, (*OPTIONS, *RUN_OPTIONS, *BERT_FLAGS)):
+        if name not in (*_LOADER_OPTIONS, "seed", "inputs", "output", "overwrite"):
+            raise UsageError(f"{flag(name)} is for text, and {datasets[0]} is built already; leave it out")
     return datasets[0]

@@ -2,12 +2,10 @@
 
 import argparse
 import dataclasses
-import json
 import os
 
-from maskmill.pipeline.cli.dataset_commands import AddCommand
-from maskmill.pipeline.cli.options import add_config_options, switch, whole_number
-from maskmill.pipeline.console.escaping import print_lines, printable
+from maskmill.pipeline.cli.options import COUNT, SWITCH, AddCommand, add_config_options, picked
+from maskmill.pipeline.console.escaping import print_result, printable
 from maskmill.schemas.config import TOKENIZER_TRAINING_OPTIONS
 
 _OWN_OPTIONS = (
@@ -32,14 +30,14 @@ def add_train_tokenizer_command(add: AddCommand) -> None:
         help="--by: shares follow size to this power (default: 0.3)",
     )
     command.add_argument("--output", required=True, metavar="DIR", help="a local folder, s3:// or gs://")
-    command.add_argument("--overwrite", **switch("replace the tokenizer in that folder"))
+    command.add_argument("--overwrite", **SWITCH, help="replace the tokenizer in that folder")
     for name, help in (
         ("--vocab-size", "--like: tokens, with the special ones (default: 32768)"),
         ("--add", "--extend: new tokens"),
         ("--sample-bytes", "the most text to train on (default: 200e6)"),
         ("--workers", "processes that read, and threads that train (default: the usable cores)"),
     ):
-        command.add_argument(name, type=whole_number, metavar="N", help=help)
+        command.add_argument(name, **COUNT, help=help)
     add_config_options(command, TOKENIZER_TRAINING_OPTIONS, show_defaults=True)
 
 
@@ -49,11 +47,7 @@ def _train(arguments: argparse.Namespace) -> int:
     given = vars(arguments)
     if given.get("workers", 0) > 0:
         os.environ["RAYON_NUM_THREADS"] = str(arguments.workers)  # the library's only setting for its threads
-    result = train_tokenizer(
-        **{name: given[name] for name in (*_OWN_OPTIONS, *TOKENIZER_TRAINING_OPTIONS) if name in given}
-    )
-    if arguments.json:
-        print(json.dumps(dataclasses.asdict(result), indent=1))
-    else:
-        print_lines([f"Trained {printable(arguments.output)}", *trained_lines(result)])
+    result = train_tokenizer(**picked(given, (*_OWN_OPTIONS, *TOKENIZER_TRAINING_OPTIONS)))
+    lines = [f"Trained {printable(arguments.output)}", *trained_lines(result)]
+    print_result(dataclasses.asdict(result), lines, as_json=arguments.json)
     return 0

@@ -1,5 +1,6 @@
 """Escapes control codes, so that corpus text and file names are safe to print on a terminal."""
 
+import json
 import re
 import sys
 from collections.abc import Iterable
@@ -17,3 +18,14 @@ def print_lines(lines: Iterable[str]) -> None:
     """Escapes what the output's encoding lacks, as corpus text may be in any script."""
     encoding = sys.stdout.encoding or "utf-8"
     print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def print_json(result: object) -> None:
+    print(json.dumps(result, indent=1))
+
+
+def print_result(result: object, lines: Iterable[str], *, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        print_lines(lines)
