@@ -7,7 +7,7 @@ from typing import Any
 from maskmill.pipeline.report.examples import pick_examples
 from maskmill.pipeline.report.histograms import histograms
 from maskmill.pipeline.report.inspect import inspection_json
-from maskmill.pipeline.report.page import OPENING, render_page
+from maskmill.pipeline.report.page import render_page
 from maskmill.pipeline.verify.dataset_reader import DatasetReader
 from maskmill.schemas import storage
 from maskmill.schemas.errors import MaskmillError, UsageError
@@ -15,6 +15,7 @@ from maskmill.schemas.manifest import MANIFEST_NAME, stored_files
 from maskmill.transforms.tokenize.tokenizer.decoder import TokenDecoder
 
 _EXAMPLES = 4
+_OWN_MARK = b'<meta name="generator" content="maskmill">'  # near the start of page.html
 
 
 def write_report(folder: str, output: str | None) -> dict[str, Any]:
@@ -50,7 +51,7 @@ def _check_output(dataset: DatasetReader, location: str, *, is_chosen: bool) -> 
         raise UsageError("the current folder is inside the dataset; give --output a file outside it")
     if os.path.exists(location):
         with open(location, "rb") as file:
-            if file.read(len(OPENING)) != OPENING.encode():
+            if _OWN_MARK not in file.read(200):
                 raise UsageError(
                     f"{location} exists and is not a maskmill report; give --output another name"
                 )

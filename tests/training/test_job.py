@@ -114,8 +114,9 @@ def test_text_is_built_for_the_model_and_the_card_tells_of_the_run(family, packi
         for text in (manifest.fingerprint, f"{result['after']['loss']:.3f}", "(loss.svg)", "4 updates")
     )
     assert str(tmp_path) not in card + Path("out/maskmill-run.json").read_text()
-    lines = xml.etree.ElementTree.parse("out/loss.svg").findall("{*}polyline")
-    assert [len(line.get("points").split()) for line in lines] == [4, 5]
+    lines = xml.etree.ElementTree.parse("out/loss.svg").findall(".//{*}path[@class='line reactive nofill']")
+    assert [len(line.get("d").split()) // 2 for line in lines] == [4, 5]
+    assert "<script" not in Path("out/loss.svg").read_text()
 
 
 def test_a_new_bert_learns_the_frequencies_of_text_without_grammar(tmp_path):

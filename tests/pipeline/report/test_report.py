@@ -9,7 +9,7 @@ from support.toy import toy_definition
 
 OWN_TAGS = (
     "html head meta title style body main section div h1 h2 h3 p b small span del ins bdi ul li "
-    "table thead tbody tr th td svg rect line text"
+    "table thead tbody tr th td svg g rect path text"
 )
 
 
