@@ -54,7 +54,7 @@ class CorpusSample:
     @property
     def scale(self) -> float:
         """How many times larger the corpus is than `texts`."""
-        return self.counts["in.text_bytes"] / sum(len(text.content) for text in self.texts)
+        return self.counts["in.text_bytes"] / max(1, sum(len(text.content) for text in self.texts))
 
 
 @dataclasses.dataclass(kw_only=True)

@@ -1,4 +1,4 @@
-"""`plan`: estimates a build's output, disk space and time from a trial run on a sample of its input."""
+"""`plan`: estimates a build's output, disk space and time by building a sample of its input."""
 
 import dataclasses
 import os
@@ -12,9 +12,9 @@ from maskmill.pipeline.building import check_call, checked_temp_dir
 from maskmill.pipeline.console.sources import largest_sources
 from maskmill.pipeline.console.summary import counted, entry_line, human_bytes, recipe_line
 from maskmill.pipeline.plan.corpus_sample import CorpusSample, filters_whole_documents, sample_corpus
-from maskmill.pipeline.plan.extrapolation import dropped_in, extrapolate
+from maskmill.pipeline.plan.trial import Trial
 from maskmill.pipeline.runners.resources import usable_cores
-from maskmill.pipeline.runners.workers import Workers, choose_workers
+from maskmill.pipeline.runners.workers import choose_workers
 from maskmill.schemas import storage
 from maskmill.schemas.config import Config
 from maskmill.schemas.doubts import refuse
@@ -28,16 +28,16 @@ from maskmill.transforms.review.rows import counted_doubts, rate_notes
 from maskmill.transforms.shuffle.layout import stored_tokens
 from maskmill.transforms.tokenize.encoding.library import use_one_thread
 from maskmill.transforms.tokenize.filters import load_exclusions
-from maskmill.transforms.tokenize.tokenizer.loading import load_tokenizer
+from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer, load_tokenizer
 
 # Costs that a trial run can't measure. docs/plan.md compares the estimates with real builds.
 _START_SECONDS = 2.5  # importing Beam and loading the kernels
-_LAUNCHER_SECONDS, _SECONDS_FOR_A_PROCESS = 0.2, 0.01  # the build starts and serves its workers one by one
+_SECONDS_FOR_A_WORKER = 0.01  # they are started one by one
 _DISK_BYTES_PER_SECOND = 1e9
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Plan:
+class Estimate:
     """Its fields are the keys of `--json`."""
 
     config: Config
@@ -73,7 +73,7 @@ def plan(
     overwrite: bool,
     temp_dir: str | None,
     has_beam_options: bool,
-) -> Plan:
+) -> Estimate:
     check_call("." if output is None else output, workers)
     temp_dir = checked_temp_dir(temp_dir)
     if output := output and storage.absolute(output):
@@ -83,21 +83,14 @@ def plan(
     workload = plan_workload(inputs, config, validation=validation, exclude=output)
     tokenizer = load_tokenizer(config)
     seconds = _START_SECONDS + time.process_time() - started
-    chosen = choose_workers(workload.text_bytes, config, tokenizer, count=workers)
-    workers = chosen.count
+    workers = choose_workers(workload.text_bytes, config, tokenizer, count=workers).count
     reading = for_reading(config, tokenizer.vocabulary)
     sample = sample_corpus(workload.slices, reading)
-    tally = sum_tallies([workload.tally, sample.tally])
-    doubts, odd = reading_doubts(
-        tally, config, size=sum(map(stored_bytes, workload.tasks)), has_every_format=sample.share_read >= 1
-    )
-
     exclusions = load_exclusions(reading, workload.slices)
-    counts, tokenized, shards, writing_seconds, sources, remarks = extrapolate(
-        sample, tokenizer, config, exclusions
-    )
-    counts[VALIDATION_FILES] = tally.counts[VALIDATION_FILES]
-    scale = sample.scale
+    with tempfile.TemporaryDirectory(prefix=".maskmill-", dir=temp_dir) as folder:
+        trial = Trial(sample, tokenizer, config, exclusions, folder)
+    counts = trial.tally.counts
+    counts[VALIDATION_FILES] = workload.tally.counts[VALIDATION_FILES]
     splits = {
         split: {
             name: counts[f"{split}.{name}"] for name in ("rows", "sequences", "tokens", "shards", "bytes")
@@ -106,73 +99,54 @@ def plan(
         if counts[f"{split}.rows"]
     }
     totals = {name: sum(split[name] for split in splits.values()) for name in ("rows", "shards", "bytes")}
-    temporary_bytes = run_bytes = round(tokenized.run_bytes * scale)
+    temporary_bytes = trial.run_bytes
     if output and storage.is_remote(output):  # each worker holds a shard until it is uploaded
         temporary_bytes += min(totals["bytes"], workers * counts["train.bytes"] // counts["train.shards"])
 
-    share = readers = _busiest_share(_loads(workload, workers))
-    if share > 1.5 / workers:  # one worker decompresses a large file, but all share its text
+    readers = tokenizers = _busiest_reader(workload, workers)
+    if readers > 1.5 / workers:  # one worker decompresses a large file, but all share its text
         workload = plan_workload(
             inputs, config, validation=validation, exclude=output, workers=workers, has_relay=True
         )
-        share = _busiest_share(_loads(workload, workers))
-    if workers > 1:  # each fills a word cache of its own
-        seconds += _LAUNCHER_SECONDS + workers * _SECONDS_FOR_A_PROCESS + tokenized.seconds_for(scale * share)
-    else:
-        seconds += share * tokenized.seconds_for(scale)
-    sizes = [stored_tokens(shard.tokens, config, shard.split) for shard in shards]
-    writers = _busiest_share([sum(sizes[first::workers]) for first in range(workers)])
-    seconds += tokenized.loading_seconds + readers * sample.reading_seconds + writers * writing_seconds
-    seconds += (run_bytes + totals["bytes"]) / _DISK_BYTES_PER_SECOND  # all workers share one disk
+        tokenizers = _busiest_reader(workload, workers)
+    sizes = [stored_tokens(shard.tokens, config, shard.split) for shard in trial.shards]
+    writers = max(sum(sizes[first::workers]) for first in range(workers)) / max(1, sum(sizes))
+    seconds += workers * _SECONDS_FOR_A_WORKER + trial.loading_seconds + readers * sample.reading_seconds
+    seconds += tokenizers * trial.tokenizing_seconds + writers * trial.writing_seconds
+    seconds += (trial.run_bytes + totals["bytes"]) / _DISK_BYTES_PER_SECOND  # all workers share one disk
 
-    notes = [*tokenizer.notes, *tally.note_lines()]
-    notes += _limits(sample, workload, config, workers, share, has_beam_options)
-    if workers > 2 * len(shards):
-        notes.append(
-            f"with {counted(len(shards), 'shard')}, most workers are idle once the text is tokenized"
-        )
-    if filters_whole_documents(config) and not sample.is_everything:
-        kept = tokenized.census.tally.counts["in.documents"]
-        notes.append(
-            f"the figures rest on the {kept:,} of {len(sample.texts):,} sampled documents that pass the filters"
-        )
-    doubts += [*tokenizer.doubts, *option_doubts(config, counts)]
-    doubts += token_doubts(dataclasses.replace(tokenized.census.tally, counts=counts))
-    doubts += counted_doubts(counts, config, tokenizer.vocabulary.frame)
-    if sample.is_everything:
-        doubts += whole_corpus_doubts(config, counts, counts["validation.text_tokens"])
-    allowed = [doubt for doubt in doubts if doubt.allow in (config.allow or ())]
-    notes += [*remarks, *token_notes(counts), *rate_notes(counts, config, tokenizer.vocabulary.frame)]
-    notes += [*odd, *refuse(allowed, config.allow)]
-    warnings = [f"the build will stop: {doubt}" for doubt in doubts if doubt not in allowed]
+    notes, warnings = _review(workload, sample, trial, tokenizer, config)
+    notes += _limits(sample, trial, workload, config, workers, tokenizers, has_beam_options)
     if output:
         warnings += _output_warnings(output, temp_dir, overwrite, totals["bytes"], temporary_bytes)
-    return Plan(
+    return Estimate(
         config=config,
         files=workload.tally.counts["in.files"],
-        input_bytes=sum(map(stored_bytes, workload.tasks)),
+        input_bytes=stored_bytes(workload.slices),
         share_read=sample.share_read,
-        share_tokenized=min(1, 1 / scale),
+        share_tokenized=min(1, 1 / sample.scale),
         documents=counts["in.documents"],
         text_bytes=counts["in.text_bytes"],
         tokens=counts["in.tokens"],
-        dropped={k.removeprefix("dropped."): n for k, n in sorted(dropped_in(counts).items())},
+        dropped={
+            k.removeprefix("dropped."): n for k, n in sorted((+counts).items()) if k.startswith("dropped.")
+        },
         splits=splits,
-        sources=sources,
+        sources=trial.sources,
         rows=totals["rows"],
         shards=totals["shards"],
         bytes=totals["bytes"],
         temporary_bytes=temporary_bytes,
         workers=workers,
         seconds=round(seconds, 1),
-        samples=[text for _, text in tokenized.census.tally.samples] if config.ids_field else sample.openings,
+        samples=[text for _, text in trial.tally.samples] if config.ids_field else sample.openings,
         notes=notes,
         warnings=warnings,
     )
 
 
-def plan_lines(plan: Plan) -> list[str]:
-    config, workers = plan.config, Workers(plan.workers)
+def plan_lines(plan: Estimate) -> list[str]:
+    config, workers = plan.config, counted(plan.workers, "worker")
     dropped = [f"{_rounded(count):,} {name.replace('_', ' ')}" for name, count in plan.dropped.items()]
     text = _about(plan.documents, "document"), human_bytes(plan.text_bytes), _about(plan.tokens, "token")
     entries = [
@@ -198,17 +172,36 @@ def plan_lines(plan: Plan) -> list[str]:
     return [title, *(entry_line(label, content) for label, content in entries)]
 
 
-def _loads(workload: Workload, workers: int) -> list[int]:
-    return [sum(map(stored_bytes, tasks)) for tasks in workload.dealt(workers)]
+def _review(
+    workload: Workload, sample: CorpusSample, trial: Trial, tokenizer: Tokenizer, config: Config
+) -> tuple[list[str], list[str]]:
+    """The build's notes, and a warning for each of its refusals."""
+    read, counts, frame = (
+        sum_tallies([workload.tally, sample.tally]),
+        trial.tally.counts,
+        tokenizer.vocabulary.frame,
+    )
+    size = stored_bytes(workload.slices)
+    doubts, odd = reading_doubts(read, config, size=size, has_every_format=sample.share_read >= 1)
+    doubts += [*tokenizer.doubts, *option_doubts(config, counts), *token_doubts(trial.tally)]
+    doubts += counted_doubts(counts, config, frame)
+    if sample.is_everything:
+        doubts += whole_corpus_doubts(config, counts, counts["validation.text_tokens"])
+    allowed = [doubt for doubt in doubts if doubt.allow in (config.allow or ())]
+    notes = [*tokenizer.notes, *read.note_lines(), *trial.tally.note_lines(), *token_notes(counts)]
+    notes += [*rate_notes(counts, config, frame), *odd, *refuse(allowed, config.allow)]
+    return notes, [f"the build will stop: {doubt}" for doubt in doubts if doubt not in allowed]
 
 
-def _busiest_share(loads: list[int]) -> float:
-    """The share of the work that decides the time, given each worker's load."""
+def _busiest_reader(workload: Workload, workers: int) -> float:
+    """The largest share of the input that one worker gets."""
+    loads = [sum(map(stored_bytes, tasks)) for tasks in workload.dealt(workers)]
     return max(loads) / max(1, sum(loads))
 
 
 def _limits(
     sample: CorpusSample,
+    trial: Trial,
     workload: Workload,
     config: Config,
     workers: int,
@@ -216,22 +209,28 @@ def _limits(
     has_beam_options: bool,
 ) -> Iterator[str]:
     """Notes on what the estimate can't know."""
-    if config.dedup and not sample.is_everything:
-        yield "a sample can't show how much --dedup will drop, so the figures assume that it drops nothing"
-    if config.validation_fraction and not sample.is_everything:
-        yield "the validation figures are expected values; the real ones depend on which documents are held out"
-    if workload.tally.counts[VALIDATION_FILES] and not sample.is_everything:
-        yield "the figures assume that no training document equals one of --validation-input"
-    if config.sources_by and not sample.is_everything:
-        yield "the sources' sizes come from the sample, which may miss the small ones"
+    if not sample.is_everything:
+        if config.dedup:
+            yield "a sample can't show how much --dedup will drop, so the figures assume that it drops nothing"
+        if config.validation_fraction:
+            yield "the validation figures are expected values; the real ones depend on which documents are held out"
+        if workload.tally.counts[VALIDATION_FILES]:
+            yield "the figures assume that no training document equals one of --validation-input"
+        if config.sources_by:
+            yield "the sources' sizes come from the sample, which may miss the small ones"
+        if filters_whole_documents(config):
+            kept = f"{trial.kept_documents:,} of {len(sample.texts):,}"
+            yield f"the figures rest on the {kept} sampled documents that pass the filters"
     if sample.share_read < 1:
         yield "a broken record or another language in the part that was not read would go unnoticed"
     largest = max(workload.tasks, key=stored_bytes)[0]
-    total = sum(map(stored_bytes, workload.tasks))
+    total = stored_bytes(workload.slices)
     if any(part.stored_bytes == part.file_size > total / 10 for part in sample.cut_short):
         yield "a large file can only be read from its start, so its end is assumed to be like its beginning"
     if share > 1.5 / workers and largest.stored_bytes > max(2**26, total / workers):
         yield f"one worker must read {largest.location} alone; several smaller files would build faster"
+    if workers > 2 * len(trial.shards):
+        yield f"with {counted(len(trial.shards), 'shard')}, most workers are idle once the text is tokenized"
     if workers > usable_cores():
         yield f"the time is for {workers} cores like this machine's, which has only {usable_cores()}"
     if storage.is_remote(largest.location):
