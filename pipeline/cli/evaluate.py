@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from maskmill.pipeline.cli.options import COUNT, AddCommand, add_config_options, picked
 from maskmill.pipeline.console.escaping import print_result, printable
 from maskmill.pipeline.console.progress import progress_bar
-from maskmill.pipeline.console.summary import counted, human_bytes
+from maskmill.pipeline.console.summary import counted, dropped_in, dropped_line, human_bytes
 from maskmill.schemas.config import READING_OPTIONS, Config, flag
 from maskmill.schemas.doubts import Doubt, refuse
 from maskmill.schemas.errors import DataError, MaskmillError, UsageError
@@ -104,11 +104,8 @@ def _read_sets(given: dict[str, Any], config: Config) -> tuple[dict[str, list["P
         doubts += own_doubts
         unused.update(doubt.problem.split()[0] for doubt in own_doubts if doubt.allow == "unused-options")
         notes += [*tally.note_lines(), *own_notes]
-        notes += [
-            f"{name}: dropped {key.removeprefix('dropped.').replace('_', ' ')}: {count:,}"
-            for key, count in sorted((+tally.counts).items())
-            if key.startswith("dropped.")
-        ]
+        if dropped := dropped_in(tally.counts):
+            notes.append(f"{name}: dropped {dropped_line(dropped)}")
     mixed = {"problem": "a set has both training and test files", "remedy": "name only those to score"}
     doubts = [
         doubt._replace(**mixed) if doubt.allow == "test-files" else doubt

@@ -6,6 +6,7 @@ from typing import Any
 
 from maskmill.pipeline.console.summary import (
     counted,
+    dropped_line,
     entry_line,
     input_entry,
     notes_of,
@@ -61,11 +62,7 @@ def sources_lines(manifests: list[Manifest]) -> list[str]:
     entries = [
         input_entry(corpus["in"]),
         *(("sample", f'"{text}"') for text in largest.samples),
-        (
-            "dropped",
-            "; ".join(f"{name.replace('_', ' ')}: {n:,}" for name, n in corpus["dropped"].items())
-            or "nothing",
-        ),
+        ("dropped", dropped_line(corpus["dropped"])),
         ("recipe", recipe_line(largest.config)),
         *largest_sources({_folder(manifest): manifest.counts["in"] for manifest in manifests}),
         *((split, counted(count, "row")) for split, count in rows.items() if count),

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from maskmill.pipeline.console.escaping import printable
@@ -19,6 +20,16 @@ def human_bytes(count: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def dropped_in(counts: Mapping[str, int]) -> dict[str, int]:
+    """A tally's counts of what was dropped, by reason."""
+    found = sorted(name for name in counts if name.startswith("dropped.") and counts[name])
+    return {name.removeprefix("dropped."): counts[name] for name in found}
+
+
+def dropped_line(dropped: Mapping[str, int]) -> str:
+    return "; ".join(f"{name.replace('_', ' ')}: {count:,}" for name, count in dropped.items()) or "nothing"
 
 
 def recipe_line(config: Config) -> str:
@@ -94,13 +105,12 @@ def summary_lines(manifest: Manifest) -> list[str]:
 
 
 def _dropped(manifest: Manifest) -> str:
-    described = {
-        name: f"{name.replace('_', ' ')}: {count:,}" for name, count in manifest.counts["dropped"].items()
-    }
-    if truncated := manifest.counts["dropped"].get("truncated_tokens"):
-        offered = sum(manifest.counts[s].get("text_tokens", 0) * dupes_of(manifest.config, s) for s in SPLITS)
-        described["truncated_tokens"] += f" over all dupes ({truncated / offered:.1%} of each)"
-    return "; ".join(described.values()) or "nothing"
+    dropped = dict(manifest.counts["dropped"])
+    if not (truncated := dropped.pop("truncated_tokens", 0)):
+        return dropped_line(dropped)
+    offered = sum(manifest.counts[s].get("text_tokens", 0) * dupes_of(manifest.config, s) for s in SPLITS)
+    line = dropped_line(dropped | {"truncated_tokens": truncated})
+    return f"{line} over all dupes ({truncated / offered:.1%} of each)"
 
 
 def entry_line(label: str, content: str) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from maskmill.pipeline.console.escaping import printable
-from maskmill.pipeline.console.summary import counted, entry_line, human_bytes
+from maskmill.pipeline.console.summary import counted, dropped_in, dropped_line, entry_line, human_bytes
 from maskmill.pipeline.new_tokenizer.blueprint import Blueprint, EmptyBlueprint
 from maskmill.pipeline.new_tokenizer.learning import learn
 from maskmill.pipeline.new_tokenizer.merges import require_trainers
@@ -117,7 +117,7 @@ def train_tokenizer(
             )
         if not sample.groups:
             raise DataError(
-                f"the corpus has no text to train on (dropped: {_dropped(sample.tally.counts)}); "
+                f"the corpus has no text to train on (dropped: {dropped_line(dropped_in(sample.tally.counts))}); "
                 "check the input, --text-field and the filters"
             )
         definition, notes, allowed = learn(blueprint, sample, config, count)
@@ -217,11 +217,6 @@ def _assess(
     )
 
 
-def _dropped(counts: dict[str, int]) -> str:
-    named = ((name.removeprefix("dropped."), n) for name, n in counts.items() if name.startswith("dropped."))
-    return "; ".join(f"{name.replace('_', ' ')}: {n:,}" for name, n in named if n) or "nothing"
-
-
 def trained_lines(result: TrainedTokenizer) -> list[str]:
     def described(fit: Fit) -> str:
         return (
@@ -232,7 +227,7 @@ def trained_lines(result: TrainedTokenizer) -> list[str]:
     counts = result.counts
     entries = [
         ("input", f"{counted(counts['in.documents'], 'document')}, {human_bytes(counts['in.text_bytes'])}"),
-        ("dropped", _dropped(counts)),
+        ("dropped", dropped_line(dropped_in(counts))),
         (
             "sample",
             f"{human_bytes(result.training_bytes)} trained on, {human_bytes(result.held_out_bytes)} held out",

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from maskmill.pipeline.building import check_call, checked_temp_dir
 from maskmill.pipeline.console.sources import largest_sources
-from maskmill.pipeline.console.summary import counted, entry_line, human_bytes, recipe_line
+from maskmill.pipeline.console.summary import counted, dropped_in, entry_line, human_bytes, recipe_line
 from maskmill.pipeline.plan.corpus_sample import CorpusSample, filters_whole_documents, sample_corpus
 from maskmill.pipeline.plan.trial import Trial
 from maskmill.pipeline.runners.resources import usable_cores
@@ -128,9 +128,7 @@ def plan(
         documents=counts["in.documents"],
         text_bytes=counts["in.text_bytes"],
         tokens=counts["in.tokens"],
-        dropped={
-            k.removeprefix("dropped."): n for k, n in sorted((+counts).items()) if k.startswith("dropped.")
-        },
+        dropped=dropped_in(counts),
         splits=splits,
         sources=trial.sources,
         rows=totals["rows"],

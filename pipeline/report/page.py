@@ -1,5 +1,6 @@
 """The figures of the report, and `page.html` filled in with them."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,14 +34,6 @@ _FILTERS = {
 def render_page(
     name: str, manifest: Manifest, plots: Histograms, examples: list[ShownRow], decoder: TokenDecoder
 ) -> str:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        finalize=_shown,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
     rows = manifest.counts["train"]["rows"]
     is_sampled = plots.sampled_rows < rows
     sample = f"{plots.sampled_rows:,} of {rows:,} training rows" if is_sampled else "All training rows"
@@ -53,7 +46,7 @@ def render_page(
         )
         for w in plots.weighted_words[: 1 + _WORDS_SHOWN]
     ]
-    return templates.get_template("page.html").render(
+    return _template().render(
         name=name,
         manifest=manifest,
         recipe=recipe_line(manifest.config),
@@ -74,6 +67,18 @@ def render_page(
         options=_options(manifest.config),
         counted=counted,
     )
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        finalize=_shown,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    ).get_template("page.html")
 
 
 def _shown(value: object) -> str:
