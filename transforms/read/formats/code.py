@@ -9,74 +9,11 @@ from maskmill.transforms.read.formats.format import Format, Sniffed
 from maskmill.transforms.read.streams import compression, limits
 from maskmill.transforms.read.streams.input_file import InputFile
 
-_SUFFIXES = frozenset(
-    [
-        "asm",
-        "bash",
-        "c",
-        "cc",
-        "cjs",
-        "clj",
-        "cljs",
-        "cmake",
-        "cpp",
-        "css",
-        "cu",
-        "cuh",
-        "cxx",
-        "dart",
-        "erl",
-        "ex",
-        "exs",
-        "f03",
-        "f90",
-        "f95",
-        "fish",
-        "go",
-        "groovy",
-        "h",
-        "hh",
-        "hpp",
-        "hs",
-        "java",
-        "jl",
-        "js",
-        "jsx",
-        "kt",
-        "kts",
-        "lean",
-        "lisp",
-        "lua",
-        "mjs",
-        "nim",
-        "pas",
-        "php",
-        "pm",
-        "proto",
-        "ps1",
-        "py",
-        "pyi",
-        "pyx",
-        "r",
-        "rb",
-        "rkt",
-        "rs",
-        "scala",
-        "scm",
-        "scss",
-        "sol",
-        "sql",
-        "svelte",
-        "swift",
-        "tcl",
-        "tsx",
-        "vb",
-        "vhd",
-        "vhdl",
-        "vue",
-        "zig",
-        "zsh",
-    ]
+_SUFFIXES = re.compile(
+    r"""asm|bash|c|cc|cjs|clj|cljs|cmake|cpp|css|cu|cuh|cxx|dart|erl|ex|exs|f03|f90|f95|fish|go|groovy|h|hh|hpp|hs
+    |java|jl|js|jsx|kt|kts|lean|lisp|lua|mjs|nim|pas|php|pm|proto|ps1|py|pyi|pyx|r|rb|rkt|rs|scala|scm|scss|sol
+    |sql|svelte|swift|tcl|tsx|vb|vhd|vhdl|vue|zig|zsh""",
+    re.VERBOSE,
 )
 #: Also the codes of languages, as in a parallel corpus's train.cs, or of other data. Their content decides.
 _AMBIGUOUS = frozenset(["cs", "d", "el", "fs", "m", "ml", "mm", "pl", "s", "sh", "sv", "ts", "v"])
@@ -87,7 +24,7 @@ _CODE_LINE = re.compile(
 
 
 def is_named_as_code(location: str) -> bool:
-    return location.rpartition(".")[2].lower() in _SUFFIXES
+    return bool(_SUFFIXES.fullmatch(location.rpartition(".")[2].lower()))
 
 
 def _claims(head: bytes, config: Config, named: str | None, location: str) -> bool:
@@ -98,7 +35,7 @@ def _claims(head: bytes, config: Config, named: str | None, location: str) -> bo
         "."
     )
     if not stem or suffix not in _AMBIGUOUS:
-        return bool(stem) and suffix in _SUFFIXES
+        return bool(stem) and is_named_as_code(suffix)
     start = head[: limits.SNIFFED_BYTES]
     return start.startswith(b"#!") or 10 * len(_CODE_LINE.findall(start)) > start.count(b"\n") + 1
 

@@ -1,23 +1,33 @@
-"""Chooses the text field of a JSON file, and takes the text out of its records."""
+"""From JSON records to their texts: chooses the text field, and parses each record with msgspec."""
 
 import contextlib
+import functools
 import itertools
+import json
+import operator
 import re
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
+import msgspec
+import numpy as np
 from msgspec import Raw
 
-from maskmill.transforms.read.formats import json_parsing
-from maskmill.transforms.read.formats.json_parsing import FAILURES, PIECE_BYTES, first_byte, text_parser
+from maskmill.schemas.tally import Tally
 from maskmill.transforms.read.formats.json_strings import unescaped
 from maskmill.transforms.read.records import fields
 from maskmill.transforms.read.records.fields import Fields, Path
 from maskmill.transforms.read.records.selection import PANDAS_HINT, Selection
-from maskmill.transforms.read.records.where import other_fields
+from maskmill.transforms.read.records.where import number, other_fields
 from maskmill.transforms.read.streams import limits
-from maskmill.transforms.read.streams.cleaning import BrokenRecord, sourced
+from maskmill.transforms.read.streams.cleaning import BrokenRecord, as_utf8, sourced
 from maskmill.transforms.read.streams.decoding import flaw
 from maskmill.transforms.read.streams.input_file import InputFile
+from maskmill.transforms.read.streams.token_ids import Ids, as_ids
+
+_FAILURES = (msgspec.DecodeError, RecursionError, UnicodeError)
+_members = msgspec.json.Decoder(dict[str, Raw]).decode
 
 _SAMPLED_RECORDS = 100
 _SAMPLED_FIELDS = 10_000
@@ -75,8 +85,12 @@ class TextPicker:
     ) -> list[bytes]:
         """`lines` has the line where each record begins, and `place_of` names a record's place in errors."""
         source = self._source
-        if self._raw_parser and is_sound and _KERNEL_BYTES <= sum(map(len, records)) <= PIECE_BYTES:
-            with contextlib.suppress(*FAILURES):
+        if (
+            self._raw_parser
+            and is_sound
+            and _KERNEL_BYTES <= sum(map(len, records)) <= limits.MAX_RECORD_BYTES
+        ):
+            with contextlib.suppress(*_FAILURES):
                 if strings := unescaped(self._raw_parser(records)):
                     values = self._value_parser(records) if self._value_parser else None
                     return source.documents(list(map(sourced, strings, values)) if values else strings, lines)
@@ -100,18 +114,17 @@ class TextPicker:
     def _texts(self, record: bytes, at: int | str) -> list[bytes]:
         if not record or record.isspace():
             return []
-        if self._parser and len(record) <= PIECE_BYTES:
-            with contextlib.suppress(*FAILURES):
+        if self._parser and len(record) < _KERNEL_BYTES:
+            with contextlib.suppress(*_FAILURES):
                 text = self._parser([record])[0].encode()
                 return [sourced(text, self._value_parser([record])[0]) if self._value_parser else text]
-        value = json_parsing.parsed(record)
         if self._is_fallback:
             self._refuse_new_text_fields(record, at)
-        return self._selection.texts(json_parsing.load(value, self._selection.paths, self._source.tally), at)
+        return self._selection.texts(load(record, self._selection.paths, self._source.tally), at)
 
     def _refuse_new_text_fields(self, record: bytes, at: int | str) -> None:
         """The field was chosen for being the only one with text, which a later record can disprove."""
-        first, later = self._fields, describe([record])
+        first, later = self._fields, describe([parsed(record)])
         assert first
         names = {fields.loosely(".".join(path)) for path in first.paths}
         unknown = [path for path in later.candidates if path and fields.loosely(".".join(path)) not in names]
@@ -126,40 +139,34 @@ class TextPicker:
 
 def _is_usual(source: InputFile, records: Sequence[bytes]) -> bool:
     """Whether the first record has the wanted string at its top level, and no other field matters."""
-    wanted = fields.wanted_field(source.config)
-    is_one_field = (
-        not source.config.ids_field and not other_fields(source.config) and not set(wanted) & {".", ","}
-    )
-    if is_one_field and records and len(records[0]) <= PIECE_BYTES:
-        with contextlib.suppress(*FAILURES):
-            return bool((parser := text_parser((wanted,))) and parser(records[:1]))
+    config, wanted = source.config, fields.wanted_field(source.config)
+    if records and not (config.ids_field or other_fields(config) or set(wanted) & {".", ","}):
+        with contextlib.suppress(*_FAILURES):
+            parser = text_parser((wanted,), None, Raw)
+            return bool(parser and memoryview(parser(records[:1])[0])[:1] == b'"')
     return False
 
 
-def _sample(source: InputFile, records: Sequence[bytes]) -> list[bytes]:
+def _sample(source: InputFile, records: Sequence[bytes]) -> Iterator[Any]:
     """The first records, and the first to have each named field: Spark, for one, leaves out null fields."""
-    sample = list(records[:_SAMPLED_RECORDS])
-    config = source.config
-    named = [
-        *(config.ids_field or config.text_field or "").split(","),
-        config.sources_by,
-        config.validation_by,
-    ]
-    for name in filter(None, named):
+    sample, config = list(records[:_SAMPLED_RECORDS]), source.config
+    text_fields = (config.ids_field or config.text_field or "").split(",")
+    for name in filter(None, [*text_fields, config.sources_by, config.validation_by]):
         key = b'"%b"' % name.rpartition(".")[2].strip().encode(errors="replace")
         if not any(key in record for record in sample):
             sample += itertools.islice((record for record in records if key in record), 1)
-    return sample
+    for record in sample:
+        with contextlib.suppress(BrokenRecord, *_FAILURES):  # reading it will say why
+            yield parsed(record)
 
 
-def describe(records: Sequence[bytes]) -> Fields:
-    """The only path is () where the records are themselves strings."""
+def describe(records: Iterable[Any]) -> Fields:
+    """The fields of some parsed records. The only path is () where the records are themselves strings."""
     values: dict[Path, list[str]] = {}
     id_lists: dict[Path, None] = {}
     for record in records:
-        with contextlib.suppress(BrokenRecord, *FAILURES):
-            if first_byte(value := json_parsing.parsed(record)) in b'{"':
-                _collect(value, (), values, id_lists)
+        if isinstance(record, dict | str):
+            _collect(record, (), values, id_lists)
     # A field that is null in one record and an object in another is only a way to the fields inside.
     parents = {path[:depth] for path in values for depth in range(len(path))}
     paths = [
@@ -179,30 +186,110 @@ def _text_is_object(paths: list[Path]) -> bool:
 
 
 def _collect(
-    value: Raw, path: Path, values: dict[Path, list[str]], id_lists: dict[Path, None], depth: int = 0
+    value: Any, path: Path, values: dict[Path, list[str]], id_lists: dict[Path, None], depth: int = 0
 ) -> None:
     """Adds the record's values to those of their fields. The items of a list count as the list's field."""
-    if first_byte(value) not in b"[{":
-        values.setdefault(path, []).append(json_parsing.preview(value))
+    if not isinstance(value, dict | list):
+        values.setdefault(path, []).append(str(value)[:200])
     elif depth >= _SAMPLED_DEPTH:
         values.setdefault(path, [])
-    elif first_byte(value) == b"{":
-        for name, member in itertools.islice(json_parsing.members(value).items(), _SAMPLED_FIELDS):
+    elif isinstance(value, dict):
+        for name, member in itertools.islice(value.items(), _SAMPLED_FIELDS):
             _collect(member, (*path, name), values, id_lists, depth + 1)
-    elif _holds_ids(value):
+    elif _integers(value):
         values.setdefault(path, []).append("0")
         id_lists[path] = None
     else:
         seen = values.setdefault(path, [])
-        for item in json_parsing.items(value)[:_SAMPLED_RECORDS]:
+        for item in value[:_SAMPLED_RECORDS]:
             _collect(item, path, values, id_lists, depth + 1)
             if len(seen) > _SAMPLED_RECORDS:
                 break
 
 
-def _holds_ids(value: Raw) -> bool:
-    """A list that is past a limit is taken for ids, so that reading it names the limit."""
+@functools.lru_cache(maxsize=64)
+def text_parser(
+    path: Path, others: tuple[str, ...] | None = None, shape: Any = str
+) -> Callable[[Iterable[bytes]], list[Any]] | None:
+    """A function from records to their values at `path`, which fails unless each has one of this `shape`.
+
+    It steps over other fields without building them. With `others`, it fails on any but those.
+    """
     try:
-        return bool(json_parsing.integers(value))
-    except BrokenRecord:
-        return b'"' not in bytes(memoryview(value)[:100])
+        for name in reversed(path[1:]):
+            shape = _struct([(name, shape)])
+        if path:
+            optional = [(name, Raw, Raw()) for name in others or ()]
+            shape = _struct([(path[0], shape), *optional], is_closed=others is not None)
+    except ValueError:  # a name with a quote or a control code in it
+        return None
+    decode, value_of = msgspec.json.Decoder(shape).decode, operator.attrgetter(".".join(["f0"] * len(path)))
+    return lambda records: list(map(value_of, map(decode, records)) if path else map(decode, records))
+
+
+def _struct(specs: list[Any], *, is_closed: bool = False) -> Any:
+    rename = {f"f{index}": spec[0] for index, spec in enumerate(specs)}
+    renamed: list[Any] = [(name, *spec[1:]) for name, spec in zip(rename, specs, strict=True)]
+    return msgspec.defstruct("Record", renamed, rename=rename, forbid_unknown_fields=is_closed, gc=False)
+
+
+def load(record: bytes, paths: list[Path], tally: Tally) -> Any:
+    """The record as `Selection` takes it. Only the fields along `paths` are parsed."""
+    try:
+        value = _members(_within_limit(record))
+    except _FAILURES:
+        value = parsed(record)
+    return _converted(value, paths, tally)
+
+
+def parsed(record: bytes) -> Any:
+    """Python's json module also writes NaN and lone surrogates, which only it reads back. NaN becomes None."""
+    try:
+        return msgspec.json.decode(_within_limit(record))
+    except msgspec.DecodeError as error:
+        cause = str(error).removeprefix("JSON is malformed: ")
+    try:
+        text = record.decode("utf-8-sig")  # joining files leaves byte order marks
+        return json.loads(
+            text, parse_int=number, parse_constant=lambda word: None if word == "NaN" else float(word)
+        )
+    except json.JSONDecodeError:
+        raise BrokenRecord(f"not valid JSON: {cause}") from None
+
+
+def _within_limit(record: bytes) -> bytes:
+    if len(record) > limits.MAX_JSON_VALUES and sum(map(record.count, b",[{")) > limits.MAX_JSON_VALUES:
+        raise BrokenRecord(f"the record is over the limit of {limits.MAX_JSON_VALUES:,} values")
+    return record
+
+
+def _converted(value: Any, paths: list[Path], tally: Tally) -> Any:
+    """Strings become UTF-8, and lists of integers `Ids`."""
+    if type(value) is Raw:
+        if len(value) >= _KERNEL_BYTES and (texts := unescaped([value])):
+            return texts[0]
+        value = parsed(bytes(value))
+    if type(value) is str:
+        return as_utf8(value, tally)
+    if type(value) is list:
+        if len(value) > limits.MAX_ROWS_OF_IDS and type(value[0]) is list:
+            raise BrokenRecord(limits.TOO_MANY_ROWS)
+        return _integers(value) or [_converted(item, paths, tally) for item in value]
+    if type(value) is dict:
+        for name in dict.fromkeys(path[0] for path in paths if path):
+            keys = (
+                [name]
+                if name in value
+                else [key for key in value if fields.loosely(key) == fields.loosely(name)]
+            )
+            if len(keys) == 1:
+                inner = [path[1:] for path in paths if path[:1] == (name,)]
+                value[name] = _converted(value[keys[0]], inner, tally)
+    return value
+
+
+def _integers(items: list[Any]) -> Ids | None:
+    try:
+        return as_ids(np.frombuffer(array("q", msgspec.convert(items, list[int])), np.int64))
+    except (msgspec.ValidationError, OverflowError):
+        return None

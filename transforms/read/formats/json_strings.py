@@ -1,4 +1,4 @@
-"""JSON strings to UTF-8. Going through Python's `str` and back takes twice as long as all the rest of reading."""
+"""JSON strings to UTF-8. msgspec can only give a `str`, and going there and back takes longer than all of reading."""
 
 import itertools
 

@@ -8,7 +8,6 @@ import contextlib
 import hashlib
 import io
 import itertools
-import json
 import math
 import re
 import struct
@@ -25,9 +24,8 @@ from maskmill.schemas.errors import DataError
 from maskmill.schemas.manifest import is_inside_folder
 from maskmill.schemas.storage import Entry
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.read.formats import json_parsing
+from maskmill.transforms.read.formats import json_records
 from maskmill.transforms.read.formats.format import UNLISTED, Format, Sniffed, format_by_name
-from maskmill.transforms.read.formats.json_records import describe
 from maskmill.transforms.read.records import fields
 from maskmill.transforms.read.records.selection import Selection
 from maskmill.transforms.read.records.where import number
@@ -269,22 +267,20 @@ def _select(
     """Also gives the name, the place and the decoder of each column that the selection needs."""
     encodings = dict(zip(columns.column_names, columns.column_encodings, strict=True))
 
-    def as_json(encoding: str, value: memoryview) -> bytes:
+    def as_json(encoding: str, value: memoryview) -> Any:
         """Stands for the value, so that the fields can be told as those of JSON records are."""
         with contextlib.suppress(BrokenRecord, ValueError, LookupError, RecursionError):
             if encoding == "json":
-                return bytes(json_parsing.parsed(bytes(value)))
+                return json_records.parsed(bytes(value))
             if encoding.startswith("ndarray"):
-                return b"[0]" if _array(encoding, value).dtype.kind in "iu" else b"0"
+                return [0] if _array(encoding, value).dtype.kind in "iu" else 0
         is_text = encoding == "str" or (encoding == "bytes" and 0 not in value[:200])
-        return json.dumps(bytes(value[:200]).decode(errors="ignore") if is_text else 0).encode()
+        return bytes(value[:200]).decode(errors="ignore") if is_text else 0
 
-    names = [json.dumps(name).encode() for name in columns.column_names]
     values = (map(as_json, columns.column_encodings, sample) for sample in samples)
-    known = describe([b"{%b}" % b",".join(map(b":".join, zip(names, own, strict=True))) for own in values])
-    selection = Selection(
-        source, known := known._replace(kind="column", hint=""), fields.choose_text(source, known)
-    )
+    known = json_records.describe(dict(zip(columns.column_names, own, strict=True)) for own in values)
+    known = known._replace(kind="column", hint="")
+    selection = Selection(source, known, fields.choose_text(source, known))
     fields.record_field(source, selection.paths[0])
     decoders = []
     for name in dict.fromkeys(path[0] for path in selection.paths):
@@ -312,7 +308,7 @@ def _decoder(encoding: str, paths: list[fields.Path], tally: Tally) -> Callable[
     if encoding in ("str", "bytes"):
         return _text
     if encoding == "json":
-        return lambda value: json_parsing.load(json_parsing.parsed(_text(value)), paths, tally)
+        return lambda value: json_records.load(_text(value), paths, tally)
     if encoding in ("str_int", "str_float", "str_decimal"):
         return lambda value: _unless_nan(number(bytes(value)))
     if encoding == "int" or _NUMBER_TYPE.fullmatch(encoding):

@@ -110,7 +110,7 @@ def _literal(word: bytes) -> bytes | float | bool | None:
     return number(word) if _NUMBER.fullmatch(word) else _CONSTANTS.get(word.lower(), word)
 
 
-def number(digits: bytes) -> float:
+def number(digits: bytes | str) -> float:
     """Whole numbers stay exact, as ids can be longer than a float holds."""
     try:
         return int(digits)

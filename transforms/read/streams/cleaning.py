@@ -61,12 +61,15 @@ def normalise(text: str | None, tally: Tally, form: str | None = None) -> bytes 
     if text is None:
         tally.counts["dropped.null_texts"] += 1
         return None
-    try:
-        data = text.encode()
-    except UnicodeEncodeError:
-        data = repair_surrogates(text.encode(errors="surrogatepass"), tally)
-    documents = clean([data], tally, form)
+    documents = clean([as_utf8(text, tally)], tally, form)
     return documents[0] if documents else None
+
+
+def as_utf8(text: str, tally: Tally) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        return repair_surrogates(text.encode(errors="surrogatepass"), tally)
 
 
 def clean(texts: list[bytes], tally: Tally, form: str | None = None) -> list[bytes]:

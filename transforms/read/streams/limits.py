@@ -14,6 +14,8 @@ STRIPE_BYTES = 1 << 20
 MAX_RECORD_BYTES = 256 << 20
 #: The JSON parser stops at Python's recursion limit, which leaves at least this many levels.
 SAFE_JSON_DEPTH = 500
+#: In one record, counted by its commas and brackets. More would fill the memory.
+MAX_JSON_VALUES = 10_000_000
 MAX_COLUMNS = 20_000
 #: In one record. Each takes a pass through Python.
 MAX_ROWS_OF_IDS = 250_000

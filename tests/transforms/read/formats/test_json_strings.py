@@ -8,7 +8,7 @@ import pytest
 from msgspec import Raw
 
 from maskmill.transforms.read.formats import json_records
-from maskmill.transforms.read.formats.json_parsing import text_parser
+from maskmill.transforms.read.formats.json_records import text_parser
 from maskmill.transforms.read.formats.json_strings import unescaped
 from support.corpora import read
 

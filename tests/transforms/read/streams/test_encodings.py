@@ -41,7 +41,7 @@ def test_a_late_invalid_byte_is_placed_exactly(save, slice_bytes):
 def test_auto_decides_for_each_file(save, tmp_path):
     for encoding in ("cp1252", "utf-8", "utf-16"):
         save(f"{encoding}.txt.gz", COMPRESSORS["gz"](as_text(DOCUMENTS).decode().encode(encoding)))
-    assert read(tmp_path, encoding="auto").documents == DOCUMENTS * 3
+    assert read(tmp_path, encoding="auto", documents="blank-line").documents == DOCUMENTS * 3
 
 
 def test_a_byte_order_mark_outranks_the_option(save):
