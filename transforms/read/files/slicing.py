@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import functools
+import io
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -16,15 +17,12 @@ from maskmill.schemas.storage import Entry
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read.files.shares import needs_a_pass
 from maskmill.transforms.read.formats.format import (
-    Sniffed,
     boundary_of,
     format_by_magic,
-    format_of_text,
     formats,
 )
 from maskmill.transforms.read.formats.sniffing import sniff
-from maskmill.transforms.read.streams import archives, charsets, compression
-from maskmill.transforms.read.streams.cleaning import unify_line_ends
+from maskmill.transforms.read.streams import archives, compression
 from maskmill.transforms.read.streams.input_file import FileSlice, InputFile, even_starts
 
 _PEEKED_BYTES = 4096
@@ -107,13 +105,9 @@ def _can_be_shared(source: InputFile) -> bool:
 
 
 def _has_boundaries(source: InputFile, start: bytes) -> bool:
-    """A guess from less than `sniff` reads, as one process makes it for every large file."""
-    config = source.config
-    if config.encoding == "auto" or b"\0" in start:  # each slice would search the file for its encoding
+    """Judges by the file's first bytes alone, as one process does this for every large file."""
+    if source.config.encoding == "auto":  # each slice would search the file for its encoding
         return False
-    marked, length = charsets.marked_encoding(start)
-    encoding, head = marked or charsets.canonical(config.encoding or "utf-8"), unify_line_ends(start[length:])
-    name = format_of_text(source.location, head, config)
-    return name in formats() and bool(
-        boundary_of(source, Sniffed(name, False, iter(()), encoding, head=head))
-    )
+    peeked = source.slice._replace(stored_bytes=len(start), file_size=len(start))
+    file = InputFile(peeked, source.config, Tally(), io.BytesIO(start))
+    return bool(boundary_of(file, sniff(file)))

@@ -113,5 +113,5 @@ def format_of_text(location: str, head: bytes, config: Config) -> str:
 
 
 def boundary_of(source: InputFile, sniffed: Sniffed) -> re.Pattern[bytes] | None:
-    can_be_cut = sniffed.head and charsets.is_splittable(sniffed.encoding)
+    can_be_cut = sniffed.head and charsets.SPLITTABLE.match(sniffed.encoding)
     return formats()[sniffed.format].boundary(source, sniffed) if can_be_cut else None

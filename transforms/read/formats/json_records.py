@@ -143,7 +143,7 @@ def _is_usual(source: InputFile, records: Sequence[bytes]) -> bool:
     if records and not (config.ids_field or other_fields(config) or set(wanted) & {".", ","}):
         with contextlib.suppress(*_FAILURES):
             parser = text_parser((wanted,), None, Raw)
-            return bool(parser and memoryview(parser(records[:1])[0])[:1] == b'"')
+            return bool(parser and memoryview(parser(records[:1])[0])[0] == ord('"'))
     return False
 
 

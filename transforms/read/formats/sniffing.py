@@ -13,12 +13,9 @@ from maskmill.transforms.read.formats.format import (
     format_of_text,
     formats,
 )
-from maskmill.transforms.read.streams import archives, charsets, compression, decoding, limits
-from maskmill.transforms.read.streams.cleaning import is_utf8, unify_line_ends
+from maskmill.transforms.read.streams import archives, charsets, compression, limits
+from maskmill.transforms.read.streams.cleaning import unify_line_ends
 from maskmill.transforms.read.streams.input_file import InputFile
-
-#: With this many lines that aren't UTF-8, it is the encoding that is wrong and not some records.
-_LINES_THAT_SHOW_AN_ENCODING = 5
 
 
 def sniff(source: InputFile) -> Sniffed:
@@ -36,15 +33,17 @@ def sniff(source: InputFile) -> Sniffed:
         return Sniffed(format=container, is_sequential=is_sequential, content=_content(source, chunks, 0))
 
     head_is_all = size <= limits.HEAD_BYTES
-    encoding, first_byte = _declared_encoding(source, head)
-    text = _as_utf8(source, head[first_byte:], encoding or "utf-8")
+    encoding, first_byte = charsets.encoding_of(source, head)
+    text = _as_utf8(source, head[first_byte:], encoding.replace("auto", "utf-8"))
     if refusals.is_binary(text):
         raise _refused(
             source, "is a binary file, not text; decompress it if it is compressed, or else leave it out"
         )
-    if encoding is None:
-        encoding = _undeclared_encoding(source, head, head_is_all)
-        text = text if encoding == "utf-8" else _as_utf8(source, head, encoding)
+    if encoding == "auto":
+        whole = [head] if head_is_all else (chunk for chunk, _ in _open(source)[1])
+        text = _as_utf8(source, head, encoding := charsets.guessed_encoding(source, whole))
+    elif encoding == "utf-8" and not (first_byte or source.config.encoding):
+        charsets.check_utf8(source, head)
     name = format_of_text(source.location, text, source.config)
     keeps_markup = source.config.format == "text" or formats()[name].may_hold_markup
     if not keeps_markup and (refusal := refusals.foreign_text(source.location, text)):
@@ -81,14 +80,11 @@ def _content(source: InputFile, chunks: Iterator[tuple[bytes, int]], skipped: in
 
 def _without_magic(source: InputFile) -> str | None:
     """A binary format that is known by name alone. Its first bytes can be any other's magic number by chance."""
-    indexed, by_name = source.slice.indexed, format_by_name(source.location)
-    name = (
-        indexed.format
-        if indexed
-        else by_name
-        if by_name in archives.MAGIC
-        else source.config.format or by_name
-    )
+    name = format_by_name(source.location)
+    if source.slice.indexed:
+        name = source.slice.indexed.format
+    elif name not in archives.MAGIC:
+        name = source.config.format or name
     known = formats().get(name or "")
     return name if known and known.is_binary and not known.magic else None
 
@@ -117,57 +113,6 @@ def _container(source: InputFile, head: bytes, method: str | None) -> str | None
             title = known.title if known else f"a {expected} archive"
             raise source.error(f"doesn't begin as {title} does; fetch it again, or give its real --format")
     return found
-
-
-def _declared_encoding(source: InputFile, head: bytes) -> tuple[str | None, int]:
-    """The encoding by a byte order mark, else by the option, else by zero bytes; and the mark's length."""
-    asked = source.config.encoding
-    asked = None if asked is None or asked == "auto" else charsets.canonical(asked)
-    marked, length = charsets.marked_encoding(head)
-    if marked:
-        if marked != (asked or "utf-8"):
-            source.note(f"read as {marked}, as a byte order mark says")
-        return marked, length
-    if asked is None or asked.startswith(("utf-16", "utf-32")):
-        if wide := charsets.unmarked_wide_encoding(head):
-            source.note(f"read as {wide}, by its zero bytes")
-            return wide, 0
-    elif asked != "utf-8" and charsets.looks_like_utf8(head):
-        source.note(f"read as {asked} as asked, but looks like UTF-8 (--encoding auto tells them apart)")
-    return asked, 0
-
-
-def _undeclared_encoding(source: InputFile, head: bytes, head_is_all: bool) -> str:
-    if source.config.encoding == "auto":
-        # Reads on until it finds evidence: a file can be ASCII for a long way before its first accent.
-        chunks = iter([head]) if head_is_all else (chunk for chunk, _ in _open(source)[1])
-        encoding = charsets.guess_encoding(charsets.telling_sample(_cut_between_characters(chunks)))
-        if encoding is None:
-            raise source.error("is not UTF-8, and no other encoding fits it well; name one with --encoding")
-        if encoding != "utf-8":
-            source.note(f"encoding guessed as {encoding}")
-        return encoding
-    lines = head if head_is_all else head[: head.rfind(b"\n") + 1 or -4].rstrip(bytes(range(0x80, 0x100)))
-    if is_utf8(lines) or (invalid := decoding.first_invalid_byte(lines)) is None:
-        return "utf-8"
-    # Fail early: otherwise a field name in the wrong encoding won't match, or skipping drops half the file.
-    sample = charsets.telling_sample([unify_line_ends(lines)])
-    is_widespread = sum(not is_utf8(line) for line in sample.split(b"\n")) >= _LINES_THAT_SHOW_AN_ENCODING
-    if source.config.on_bad_record != "skip" or (
-        is_widespread and charsets.guess_encoding(sample) != "utf-8"
-    ):
-        raise decoding.not_utf8(source, lines, invalid, 0, unify_line_ends(lines[:invalid]).count(b"\n"))
-    return "utf-8"
-
-
-def _cut_between_characters(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    rest = b""
-    for chunk in chunks:
-        data = rest + chunk
-        cut = data.rfind(b"\n") + 1 or data.rfind(b" ") + 1 or len(data)
-        yield data[:cut]
-        rest = data[cut:]
-    yield rest
 
 
 def _as_utf8(source: InputFile, head: bytes, encoding: str) -> bytes:

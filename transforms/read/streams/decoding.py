@@ -5,8 +5,8 @@ import dataclasses
 import io
 import itertools
 from collections.abc import Iterable, Iterator
+from typing import Any
 
-from maskmill.schemas.errors import DataError
 from maskmill.transforms.read.streams import charsets, limits
 from maskmill.transforms.read.streams.cleaning import count_lines, is_utf8, repair_surrogates, unify_line_ends
 from maskmill.transforms.read.streams.input_file import InputFile
@@ -17,7 +17,6 @@ _HOLE_CAUSE = "holds a run of zero bytes, so it is damaged or not text"
 
 # Undecodable bytes become this code unit, and then a byte that is never UTF-8, for the reader to find.
 _UNDECODABLE = "\udfff\udfff\udfff"
-codecs.register_error("maskmill.mark", lambda error: (_UNDECODABLE, getattr(error, "end", 0)))
 
 
 @dataclasses.dataclass
@@ -74,7 +73,7 @@ def text_chunks(
         is_sound = is_utf8(data) and not (0 in data and _HOLE in data)
         if not is_sound:
             if source.config.on_bad_record != "skip":
-                _stop_at_flaw(source, data, line, offset if encoding == "utf-8" else None)
+                _stop_at_flaw(source, data, line, offset)
             data = repair_surrogates(data, source.tally)
         data = unify_line_ends(data)
         yield (text := TextChunk(data, line, is_sound))
@@ -83,58 +82,36 @@ def text_chunks(
         offset += size
 
 
-def first_invalid_byte(data: bytes) -> int | None:
-    """Where UTF-8 first fails, encoded surrogates aside."""
-    decoder = codecs.getincrementaldecoder("utf-8")("surrogatepass")
-    for at in range(0, len(data), limits.CHUNK_BYTES):
-        end = min(at + limits.CHUNK_BYTES, len(data))
-        try:
-            decoder.decode(data[at:end], end == len(data))
-        except UnicodeDecodeError as error:
-            return end - len(error.object) + error.start
-    return None
-
-
-def not_utf8(source: InputFile, data: bytes, invalid: int, offset: int | None, at: int) -> DataError:
-    """The error for `data[invalid]`. `offset` is that of the data in the file, unless it was transcoded."""
-    start = max(0, invalid - limits.HEAD_BYTES // 4)
-    guess = charsets.guess_encoding(charsets.telling_sample([data[start : invalid + limits.HEAD_BYTES]]))
-    advice = {
-        "utf-8": "the text around it is valid UTF-8, so fix this record, or pass --on-bad-record skip",
-        None: "name its encoding with --encoding",
-    }.get(
-        guess, f"it looks like {guess}, so pass --encoding {guess}, or --encoding auto to guess for each file"
-    )
-    where = "" if offset is None else f" at offset {offset + invalid}"
-    return source.error(f"byte 0x{data[invalid]:02x}{where} is not UTF-8; {advice}", at=at)
-
-
-def _stop_at_flaw(source: InputFile, data: bytes, line: int, offset: int | None) -> None:
-    invalid, hole = first_invalid_byte(data), data.find(_HOLE)
+def _stop_at_flaw(source: InputFile, data: bytes, line: int, offset: int) -> None:
+    invalid, hole = charsets.first_invalid_byte(data), data.find(_HOLE)
     if hole >= 0 and (invalid is None or hole < invalid):
         source.reject(line + count_lines(unify_line_ends(data[:hole])), _HOLE_CAUSE)
     if invalid is not None:
-        raise not_utf8(source, data, invalid, offset, line + count_lines(unify_line_ends(data[:invalid])))
+        raise charsets.not_utf8(source, data, invalid, offset=offset, line=line)
 
 
 def _transcoded(source: InputFile, chunks: Iterable[bytes], encoding: str, offset: int) -> Iterator[bytes]:
-    decoder = codecs.getincrementaldecoder(encoding)()
+    is_skipping = source.config.on_bad_record == "skip"
+    decoder = codecs.getincrementaldecoder(encoding)("maskmill.mark" if is_skipping else "surrogatepass")
     for chunk in itertools.chain(filter(None, chunks), [b""]):
         offset += len(chunk)
-        state = decoder.getstate()
-        decoder.errors = "surrogatepass" if encoding.startswith("utf") else "strict"
         try:
-            yield decoder.decode(chunk, not chunk).encode(errors="surrogatepass")
+            data = decoder.decode(chunk, not chunk).encode(errors="surrogatepass")
         except UnicodeError as error:
-            is_placed = isinstance(error, UnicodeDecodeError)
-            if source.config.on_bad_record != "skip" or not is_placed:
-                if isinstance(error, UnicodeDecodeError):
-                    offset += error.start - len(error.object)
-                raise source.error(
-                    f"the bytes at offset {offset} are not {encoding}; "
-                    "give another --encoding, or pass --on-bad-record skip if the file is damaged"
-                ) from None
-            decoder.setstate(state)
-            decoder.errors = "maskmill.mark"
-            text = decoder.decode(chunk, not chunk).encode(errors="surrogatepass")
-            yield text.replace(_UNDECODABLE.encode(errors="surrogatepass"), b"\xff")
+            if isinstance(error, UnicodeDecodeError):
+                offset += error.start - len(error.object)
+            raise source.error(
+                f"the bytes at offset {offset} are not {encoding}; "
+                "give another --encoding, or pass --on-bad-record skip if the file is damaged"
+            ) from None
+        yield data.replace(_UNDECODABLE.encode(errors="surrogatepass"), b"\xff") if is_skipping else data
+
+
+def _mark_undecodable(error: Any) -> tuple[str | bytes, int]:
+    try:
+        return codecs.lookup_error("surrogatepass")(error)
+    except UnicodeDecodeError as failure:
+        return _UNDECODABLE, failure.end
+
+
+codecs.register_error("maskmill.mark", _mark_undecodable)

@@ -102,4 +102,4 @@ def test_a_run_of_zeros_is_damage_but_a_single_zero_is_text(save):
 )
 def test_cp1252_is_chosen_where_it_reads_the_sample_like_the_guess(monkeypatch, guess, ending, chosen):
     monkeypatch.setattr("chardet.detect", lambda *_, **__: {"encoding": guess})
-    assert guess_encoding(("Grüße für die Bären. " * 20 + ending).encode(guess)) == chosen
+    assert guess_encoding([("Grüße für die Bären. " * 20 + ending).encode(guess)]) == chosen
