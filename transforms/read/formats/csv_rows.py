@@ -17,7 +17,6 @@ ONE_COLUMN = "\uffff"  # a delimiter that never occurs
 OPEN_QUOTE = "a quote is never closed"
 TOO_WIDE = f"a row is over the limit of {limits.MAX_COLUMNS:,} columns"
 _STRAY_QUOTE = "text follows a closing quote, so a quote is missing or isn't doubled"
-LONG_ROW_BYTES = 16 << 20
 _SPACES_AFTER_QUOTE = re.compile(r'(?<=[^" ,;|\t])" +(?=[,;|\t\n]|\Z)')
 
 
@@ -40,10 +39,6 @@ class _BrokenRow(Exception):
     pass
 
 
-class _LongRow(Exception):
-    pass
-
-
 def rows_of(data: bytes, start: int, dialect: Dialect) -> Iterator[Row]:
     """The rows from offset `start` on, without the empty lines."""
     end = start
@@ -55,8 +50,6 @@ def rows_of(data: bytes, start: int, dialect: Dialect) -> Iterator[Row]:
             at, quote = end, data.find(b'"', end) if end > start else end
             if quote < 0 or (end := next_line(data, quote)) - start > limits.MAX_RECORD_BYTES:
                 raise _BrokenRow(OPEN_QUOTE)
-            if end - start > LONG_ROW_BYTES and not (dialect.has_spaces or dialect.has_backslashes):
-                raise _LongRow
             text = str(memoryview(data)[at:end], "latin-1")
             if end - at > limits.HEAD_BYTES:  # before its cells can fill the memory
                 unquoted = re.sub('"[^"]*"?', "", '"' * (at > start) + text) if dialect.has_quotes else text
@@ -76,10 +69,7 @@ def rows_of(data: bytes, start: int, dialect: Dialect) -> Iterator[Row]:
     reader = _csv.reader(lines(), **options)
     while start < len(data):
         try:
-            try:
-                cells = next(reader)
-            except _LongRow:
-                (cells, end), reader = _split_long_row(data, start, dialect), _csv.reader(lines(), **options)
+            cells = next(reader)
             _check_width(len(cells))
         except (_csv.Error, _BrokenRow) as error:
             end, reader = next_line(data, start), _csv.reader(lines(), **options)
@@ -88,24 +78,6 @@ def rows_of(data: bytes, start: int, dialect: Dialect) -> Iterator[Row]:
             if cells:
                 yield Row(cells, start, end)
         start = end
-
-
-def _split_long_row(data: bytes, start: int, dialect: Dialect) -> tuple[list[str], int]:
-    """csv holds a cell at four bytes a character, so a row near the size limit would need over 2 GB."""
-    delimiter = dialect.delimiter.encode("latin-1", "ignore")
-    quoted = rb'"((?:[^"]++|"")*+)"|(?!")' if dialect.has_quotes else b"(?!)()|"
-    cell = re.compile(rb"%b([^%b\n]*+)" % (quoted, re.escape(delimiter)))
-    cells: list[str] = []
-    while found := cell.match(data, start):
-        text = str(memoryview(data)[slice(*found.span(found.lastindex or 0))], "latin-1")
-        cells.append(text.replace('""', '"') if found.lastindex == 1 else text)
-        _check_width(len(cells))
-        start, follower = found.end() + 1, data[found.end() : found.end() + 1]
-        if follower in b"\n":
-            return cells, min(start, len(data))
-        if follower != delimiter:
-            raise _BrokenRow(_STRAY_QUOTE)
-    raise _BrokenRow(OPEN_QUOTE)
 
 
 def _check_width(width: int) -> None:

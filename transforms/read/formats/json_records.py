@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import json
+import math
 import operator
 import re
 from array import array
@@ -27,6 +28,9 @@ from maskmill.transforms.read.streams.input_file import InputFile
 from maskmill.transforms.read.streams.token_ids import Ids, as_ids
 
 _FAILURES = (msgspec.DecodeError, RecursionError, UnicodeError)
+#: What Python's json module reads and msgspec refuses: these words, a lone surrogate, and a byte order mark.
+_PYTHONS_JSON = re.compile(rb"NaN|Infinity|\\u[dD]|\xef\xbb\xbf")
+_CONSTANTS = {"NaN": None, "Infinity": math.inf, "-Infinity": -math.inf}
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 
 _SAMPLED_RECORDS = 100
@@ -243,18 +247,14 @@ def load(record: bytes, paths: list[Path], tally: Tally) -> Any:
 
 
 def parsed(record: bytes) -> Any:
-    """Python's json module also writes NaN and lone surrogates, which only it reads back. NaN becomes None."""
+    """The record as Python's values. NaN, which pandas writes for a missing text, becomes None."""
     try:
         return msgspec.json.decode(_within_limit(record))
     except msgspec.DecodeError as error:
-        cause = str(error).removeprefix("JSON is malformed: ")
-    try:
-        text = record.decode("utf-8-sig")  # joining files leaves byte order marks
-        return json.loads(
-            text, parse_int=number, parse_constant=lambda word: None if word == "NaN" else float(word)
-        )
-    except json.JSONDecodeError:
-        raise BrokenRecord(f"not valid JSON: {cause}") from None
+        if _PYTHONS_JSON.search(record) or isinstance(error, msgspec.ValidationError):  # a huge number
+            with contextlib.suppress(json.JSONDecodeError):
+                return json.loads(record.decode("utf-8-sig"), parse_int=number, parse_constant=_CONSTANTS.get)
+        raise BrokenRecord(f"not valid JSON: {str(error).removeprefix('JSON is malformed: ')}") from None
 
 
 def _within_limit(record: bytes) -> bytes:

@@ -148,20 +148,6 @@ def test_a_table_over_the_column_limit_is_refused(save, name):
         assert "limit of 20,000 columns" in refusal(save(name, table(width)), on_bad_record="skip")
 
 
-@pytest.mark.parametrize("delimiter", [",", "\t", csv_rows.ONE_COLUMN], ids=range(3))
-def test_a_long_row_is_split_as_the_csv_module_splits_a_short_one(monkeypatch, delimiter):
-    draw = random.Random(0)
-    tables = [b"".join(draw.choices([b'"', b",", b"\t", b"\n", b"a", b"\xc3"], k=20)) for _ in range(500)]
-    dialects = [csv_rows.Dialect(delimiter, has_quotes) for has_quotes in (True, False)]
-
-    def rows():
-        return [list(csv_rows.rows_of(table, 0, dialect)) for table in tables for dialect in dialects]
-
-    expected = rows()
-    monkeypatch.setattr(csv_rows, "LONG_ROW_BYTES", 2)
-    assert rows() == expected
-
-
 both_columnar = pytest.mark.parametrize("write", [as_parquet, as_arrow])
 
 
