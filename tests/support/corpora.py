@@ -19,7 +19,7 @@ from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError
 from maskmill.schemas.tally import Tally, sum_tallies
 from maskmill.transforms.read import find_files, plan_slices, read_slice, review
-from maskmill.transforms.read.files.side_files import may_be_plain_text
+from maskmill.transforms.read.files.names import may_be_plain_text
 
 DOCUMENTS = [
     "The café opened in 1928, and “nobody” came.\nIt rained; it poured.",

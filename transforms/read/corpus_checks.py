@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from maskmill.schemas.config import READING_OPTIONS, Config, flag
 from maskmill.schemas.doubts import Doubt, refuse
 from maskmill.schemas.tally import VALIDATION_FILES, Note, Tally
-from maskmill.transforms.read.files.side_files import ONE_INPUT
+from maskmill.transforms.read.files.names import ONE_INPUT
 from maskmill.transforms.read.formats import text
 from maskmill.transforms.read.formats.format import formats
 from maskmill.transforms.read.records import fields, selection

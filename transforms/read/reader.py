@@ -11,9 +11,9 @@ from maskmill.schemas.errors import DataError
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read.corpus_checks import FORMAT
 from maskmill.transforms.read.files.members import Files, files_in
+from maskmill.transforms.read.files.names import without_suffixes
 from maskmill.transforms.read.files.relay import Relay
 from maskmill.transforms.read.files.shares import needs_a_pass, shared_files
-from maskmill.transforms.read.files.side_files import without_suffixes
 from maskmill.transforms.read.formats.format import Sniffed, boundary_of, formats
 from maskmill.transforms.read.formats.sniffing import sniff
 from maskmill.transforms.read.records.file_fields import FileFields

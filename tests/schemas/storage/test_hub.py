@@ -15,7 +15,7 @@ from maskmill.schemas import Config, DataError, MaskmillError, UsageError, read_
 from maskmill.schemas.storage import clients, hub_file
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read import find_files, plan_slices, read_slice
-from maskmill.transforms.read.files import slicing
+from maskmill.transforms.read.files import workload
 from maskmill.transforms.read.streams import input_file, limits
 from support.building import build_toy
 from support.corpora import DOCUMENTS, WRITERS, as_parquet, read, refusal
@@ -107,7 +107,7 @@ def test_a_large_file_costs_a_request_for_each_32_mb_plus_three(hub, monkeypatch
     """All sizes are a 256th of the real ones."""
     for owner, name in [
         (hub_file, "_WORTH_A_REQUEST"),
-        (slicing, "HUB_SLICE_BYTES"),
+        (workload, "HUB_SLICE_BYTES"),
         (input_file, "_REMOTE_READ_BYTES"),
     ]:
         monkeypatch.setattr(owner, name, getattr(owner, name) >> 8)

@@ -13,8 +13,13 @@ from maskmill.schemas.manifest import MANIFEST_NAME, WORK_FOLDER
 from maskmill.schemas.storage import Entry
 from maskmill.schemas.storage.hub import split_root
 from maskmill.schemas.tally import Note, Tally
-from maskmill.transforms.read.files import side_files
-from maskmill.transforms.read.files.contents import Contents
+from maskmill.transforms.read.files.names import (
+    ONE_INPUT,
+    SCRIPT_REMARK,
+    Contents,
+    reason_to_skip,
+    table_problem,
+)
 from maskmill.transforms.read.formats.format import UNLISTED, formats
 from maskmill.transforms.read.formats.refusals import is_script_or_log
 
@@ -59,7 +64,7 @@ def find_files(inputs: Sequence[str], *, exclude: str | None = None) -> tuple[li
     tally.counts["in.files"] = len(files)
     contents = Contents({file.location: file.size for file in files})
     if len(inputs) == 1:
-        tally.find(side_files.ONE_INPUT, files[0].location)
+        tally.find(ONE_INPUT, files[0].location)
     for location, (remark, size) in search.skipped.items():
         if location not in contents.read:
             contents.skipped[location] = size
@@ -133,7 +138,7 @@ class _Search:
             if not is_pattern:
                 self.tally.note("holds only scripts, logs or settings, so they were read", location)
             return files
-        self.skipped |= {script: (side_files.SCRIPT_REMARK, size) for script, size in scripts.items()}
+        self.skipped |= {script: (SCRIPT_REMARK, size) for script, size in scripts.items()}
         new = {file.location: file.size for real, file in dict(kept).items() if real not in self.found}
         Contents(new).check_formats(self.tally)
         return kept
@@ -158,7 +163,7 @@ class _Search:
             for rest, is_named in _match(name, pattern):
                 if rest != ("**",) and not is_folder:
                     continue
-                remark = side_files.reason_to_skip(name, in_datasets_folder=in_datasets_folder)
+                remark = reason_to_skip(name, in_datasets_folder=in_datasets_folder)
                 remark = _OUTPUT_REMARK if is_output and _OUTPUT_FILE.fullmatch(name) else remark
                 if remark and not is_named:
                     self.skipped[storage.join(entry.location, name)] = remark, child.size if child else 0
@@ -175,7 +180,7 @@ class _Search:
         metadata, real = children.get(("metadata", True), (None, ""))
         if metadata:
             logs += [f"metadata/{name}" for name, _ in self._children(metadata.location, real)]
-        if problem := next(filter(None, map(side_files.table_problem, logs)), None):
+        if problem := next(filter(None, map(table_problem, logs)), None):
             remedy = "export its current rows as Parquet"
             if takes_all:
                 raise DataError(

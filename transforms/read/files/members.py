@@ -6,8 +6,7 @@ from collections.abc import Generator, Iterator
 from itertools import islice
 
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.read.files import side_files
-from maskmill.transforms.read.files.contents import Contents
+from maskmill.transforms.read.files import names
 from maskmill.transforms.read.files.split_names import SplitNames
 from maskmill.transforms.read.formats.format import Sniffed
 from maskmill.transforms.read.formats.refusals import is_script_or_log
@@ -35,7 +34,7 @@ def corpus_members(archive: InputFile, sniffed: Sniffed) -> Iterator[tuple[archi
         raise archive.error(
             f"archives are nested deeper than the limit of {archive.depth}; unpack them first"
         )
-    contents, splits, tally = Contents(), SplitNames(), archive.tally
+    contents, splits, tally = names.Contents(), SplitNames(), archive.tally
     text_files = functools.cache(functools.partial(_count_text_files, archive))
     for member, chunks, remark in _members(archive, sniffed):
         contents.add(member.path, member.size, is_skipped=bool(remark))
@@ -45,7 +44,7 @@ def corpus_members(archive: InputFile, sniffed: Sniffed) -> Iterator[tuple[archi
             continue
         splits.add(member.path)
         tally.counts["in.archive_members"] += 1
-        is_short_text = member.size <= limits.HEAD_BYTES and side_files.may_be_plain_text(member.path)
+        is_short_text = member.size <= limits.HEAD_BYTES and names.may_be_plain_text(member.path)
         yield member._replace(text_files=text_files() if is_short_text else archive.slice.text_files), chunks
     if not contents.read:
         archive.note("holds no files to read")
@@ -64,12 +63,10 @@ def _members(
         for member, chunks in members_of(archive, sniffed.content, sniffed.is_sequential):
             parts = [part for part in member.path.split("/") if part not in ("", ".", "..")]
             location = "/".join([archive.location, *parts])
-            if problem := side_files.table_problem("/".join(parts)):
+            if problem := names.table_problem("/".join(parts)):
                 raise archive.error(f"{problem}; export its current rows as Parquet")
-            reasons = (side_files.reason_to_skip(part, in_datasets_folder=True) for part in parts)
-            remark = next(
-                filter(None, reasons), side_files.SCRIPT_REMARK if is_script_or_log(location) else None
-            )
+            reasons = (names.reason_to_skip(part, in_datasets_folder=True) for part in parts)
+            remark = next(filter(None, reasons), names.SCRIPT_REMARK if is_script_or_log(location) else None)
             yield member._replace(path=location, depth=archive.depth + 1), chunks, remark
 
 
@@ -82,7 +79,7 @@ def _count_text_files(archive: InputFile) -> int:
         texts = (
             member
             for member, chunks, remark in _members(again, sniff(again))
-            if chunks and not remark and side_files.may_be_plain_text(member.path)
+            if chunks and not remark and names.may_be_plain_text(member.path)
         )
         with contextlib.closing(texts):
             return min(limits.MANY_FILES, max(0, known - 1) + len([*islice(texts, limits.MANY_FILES)]))

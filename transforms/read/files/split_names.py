@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from maskmill.schemas.doubts import Doubt
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.read.files.side_files import without_suffixes
+from maskmill.transforms.read.files.names import without_suffixes
 from maskmill.transforms.read.formats.code import is_named_as_code
 from maskmill.transforms.read.streams.limits import MANY_FILES
 

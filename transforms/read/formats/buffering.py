@@ -1,11 +1,12 @@
 """Reading records that can span chunks."""
 
 import io
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from maskmill.transforms.read.streams import limits
-from maskmill.transforms.read.streams.cleaning import stripped
+from maskmill.transforms.read.streams.cleaning import BrokenRecord, stripped
 from maskmill.transforms.read.streams.decoding import TextChunk, flaw
 from maskmill.transforms.read.streams.input_file import InputFile
 
@@ -41,7 +42,7 @@ def parse_chunks(
     yield parse(TextChunk(pending.getvalue(), line, is_sound), True)[0]
 
 
-def split_chunks(
+def _split_chunks(
     source: InputFile, chunks: Iterable[TextChunk], split: Callable[[bytes], list[bytes]], *, remedy: str
 ) -> Iterator[tuple[TextChunk, list[bytes]]]:
     """The records that `split` cuts the text into, in groups, each with the chunk that begins with them."""
@@ -51,6 +52,35 @@ def split_chunks(
         return (chunk, records), len(chunk.data) - (0 if is_last else len(records.pop()))
 
     return parse_chunks(source, chunks, parse, remedy=remedy)
+
+
+def marked_records(
+    source: InputFile,
+    chunks: Iterable[TextChunk],
+    line_feed: re.Pattern[bytes],
+    text_of: Callable[[bytes, bool], bytes | None],
+    *,
+    remedy: str,
+) -> Iterator[list[bytes]]:
+    """The documents of records that are cut at a `line_feed`. `text_of(record, is_sound)` may raise `BrokenRecord`."""
+    for chunk, records in _split_chunks(source, chunks, line_feed.split, remedy=remedy):
+        texts, lines, line = [], [], chunk.line
+        for record in records:
+            try:
+                if (text := text_of(record, chunk.is_sound)) is not None:
+                    texts.append(text)
+                    lines.append(line)
+            except BrokenRecord as broken:
+                source.reject(line, str(broken))
+            line += record.count(b"\n") + 1
+        yield source.documents(texts, lines)
+
+
+def plain_documents(
+    source: InputFile, chunks: Iterable[TextChunk], split: Callable[[bytes], list[bytes]], *, remedy: str
+) -> Iterator[list[bytes]]:
+    """The records that `split` gives, each as it is."""
+    return (as_documents(source, *found) for found in _split_chunks(source, chunks, split, remedy=remedy))
 
 
 def as_documents(source: InputFile, chunk: TextChunk, records: list[bytes]) -> list[bytes]:

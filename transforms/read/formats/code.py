@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from maskmill.schemas.config import Config
-from maskmill.transforms.read.formats.buffering import as_documents, split_chunks
+from maskmill.transforms.read.formats.buffering import plain_documents
 from maskmill.transforms.read.formats.format import Format, Sniffed
 from maskmill.transforms.read.streams import compression, limits
 from maskmill.transforms.read.streams.input_file import InputFile
@@ -43,8 +43,7 @@ def _claims(head: bytes, config: Config, named: str | None, location: str) -> bo
 def _read(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
     source.note("read as source code, one document a file (--format text cuts it at blank lines)")
     remedy = "leave the file out, or pass --documents blank-line"
-    for found in split_chunks(source, sniffed.text(source), lambda data: [data], remedy=remedy):
-        yield as_documents(source, *found)
+    return plain_documents(source, sniffed.text(source), lambda data: [data], remedy=remedy)
 
 
 CODE = Format(title="source code", read=_read, claims=_claims, is_plain=True, may_hold_markup=True)

@@ -5,10 +5,12 @@ import string
 from collections.abc import Iterator
 
 from maskmill.schemas.config import Config
-from maskmill.transforms.read.formats.buffering import split_chunks
+from maskmill.schemas.tally import Tally
+from maskmill.transforms.read.formats.buffering import marked_records
 from maskmill.transforms.read.formats.format import Format, Sniffed
 from maskmill.transforms.read.streams import limits
 from maskmill.transforms.read.streams.boundaries import boundary_before
+from maskmill.transforms.read.streams.cleaning import BrokenRecord
 from maskmill.transforms.read.streams.input_file import InputFile
 
 # Lower case marks repeats, and is the same residue.
@@ -38,29 +40,29 @@ def _claims(head: bytes, config: Config, named: str | None, location: str) -> bo
 def _read(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
     source.note("read as FASTA, a document for each record, in upper case")
     remedy = "cut long sequences into windows first, as `seqkit sliding` does"
-    for chunk, records in split_chunks(source, sniffed.text(source), _BEFORE_HEADER.split, remedy=remedy):
-        sequences, lines, line = [], [], chunk.line
-        for record in records:
-            header, _, body = record.partition(b"\n")
-            has_header = header.lstrip().removeprefix(_BOM).startswith(b">")
-            body = body if has_header else record
-            sequence = (_COMMENT.sub(b"", body) if b";" in body or b"#" in body else body).translate(
-                _UPPER, _SPACES
-            )
-            if not has_header:
-                if sequence:
-                    source.reject(line, "a FASTA record should begin here, with '>'")
-            elif others := sequence.translate(None, _RESIDUES):
-                shown = others[:4].decode(errors="replace")[0]
-                source.reject(line, f"the record's sequence has {shown!r}, which is no residue")
-            else:
-                residues = sequence.translate(None, _GAPS)
-                sequences.append(residues.removesuffix(_STOP))
-                source.tally.counts["dropped.alignment_gaps"] += len(sequence) - len(residues)
-                source.tally.counts["dropped.stop_marks"] += len(residues) - len(sequences[-1])
-                lines.append(line)
-            line += record.count(b"\n") + 1
-        yield source.documents(sequences, lines)
+    return marked_records(
+        source,
+        sniffed.text(source),
+        _BEFORE_HEADER,
+        lambda record, _: _sequence(record, source.tally),
+        remedy=remedy,
+    )
+
+
+def _sequence(record: bytes, tally: Tally) -> bytes | None:
+    header, _, body = record.partition(b"\n")
+    if not header.lstrip().removeprefix(_BOM).startswith(b">"):
+        if _COMMENT.sub(b"", record).strip():
+            raise BrokenRecord("a FASTA record should begin here, with '>'")
+        return None
+    aligned = (_COMMENT.sub(b"", body) if b";" in body or b"#" in body else body).translate(_UPPER, _SPACES)
+    if others := aligned.translate(None, _RESIDUES):
+        shown = others[:4].decode(errors="replace")[0]
+        raise BrokenRecord(f"the record's sequence has {shown!r}, which is no residue")
+    residues = aligned.translate(None, _GAPS)
+    tally.counts["dropped.alignment_gaps"] += len(aligned) - len(residues)
+    tally.counts["dropped.stop_marks"] += residues.endswith(_STOP)
+    return residues.removesuffix(_STOP)
 
 
 FASTA = Format(

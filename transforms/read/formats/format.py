@@ -102,16 +102,6 @@ def format_by_magic(start: bytes) -> str | None:
     return match.lastgroup if match else None
 
 
-def format_of_text(location: str, head: bytes, config: Config) -> str:
-    named = config.format or format_by_name(location)
-    for name, known in formats().items():
-        if known.claims(head, config, named, location):
-            return name
-    if named not in (None, "text") or config.format or config.document_separator:
-        return named or "text"
-    return next((name for name, known in formats().items() if known.recognises(head, config)), "text")
-
-
 def boundary_of(source: InputFile, sniffed: Sniffed) -> re.Pattern[bytes] | None:
     can_be_cut = sniffed.head and charsets.SPLITTABLE.match(sniffed.encoding)
     return formats()[sniffed.format].boundary(source, sniffed) if can_be_cut else None

@@ -4,13 +4,13 @@ import codecs
 import itertools
 from collections.abc import Iterator
 
+from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError
 from maskmill.transforms.read.formats import refusals
 from maskmill.transforms.read.formats.format import (
     Sniffed,
     format_by_magic,
     format_by_name,
-    format_of_text,
     formats,
 )
 from maskmill.transforms.read.streams import archives, charsets, compression, limits
@@ -44,7 +44,7 @@ def sniff(source: InputFile) -> Sniffed:
         text = _as_utf8(source, head, encoding := charsets.guessed_encoding(source, whole))
     elif encoding == "utf-8" and not (first_byte or source.config.encoding):
         charsets.check_utf8(source, head)
-    name = format_of_text(source.location, text, source.config)
+    name = _format_of_text(source.location, text, source.config)
     keeps_markup = source.config.format == "text" or formats()[name].may_hold_markup
     if not keeps_markup and (refusal := refusals.foreign_text(source.location, text)):
         raise _refused(source, refusal)
@@ -52,6 +52,16 @@ def sniff(source: InputFile) -> Sniffed:
         source.format_hint = f" (taken for {name} by its content; --format text reads it as it is)"
     content = _content(source, chunks, first_byte)
     return Sniffed(name, is_sequential, content, encoding, first_byte, text, head_is_all)
+
+
+def _format_of_text(location: str, head: bytes, config: Config) -> str:
+    named = config.format or format_by_name(location)
+    for name, known in formats().items():
+        if known.claims(head, config, named, location):
+            return name
+    if named not in (None, "text") or config.format or config.document_separator:
+        return named or "text"
+    return next((name for name, known in formats().items() if known.recognises(head, config)), "text")
 
 
 def _refused(source: InputFile, message: str) -> DataError:

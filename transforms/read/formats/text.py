@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from maskmill.schemas.config import Config
-from maskmill.transforms.read.formats.buffering import as_documents, split_chunks
+from maskmill.transforms.read.formats.buffering import as_documents, plain_documents
 from maskmill.transforms.read.formats.format import Format, Sniffed
 from maskmill.transforms.read.streams import limits
 from maskmill.transforms.read.streams.boundaries import LINE_END, LOOKAHEAD_BYTES, boundary_before
@@ -60,7 +60,7 @@ def _read(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
         "separator": (split_at_separators, "check --document-separator"),
     }
     split, remedy = ways[mode]
-    return (as_documents(source, *found) for found in split_chunks(source, chunks, split, remedy=remedy))
+    return plain_documents(source, chunks, split, remedy=remedy)
 
 
 def _mode(source: InputFile, sniffed: Sniffed) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from maskmill.transforms.read.formats.buffering import as_documents, split_chunks
+from maskmill.transforms.read.formats.buffering import plain_documents
 from maskmill.transforms.read.formats.format import Format, Sniffed
 from maskmill.transforms.read.formats.text import check_few_documents, count_documents
 from maskmill.transforms.read.streams.boundaries import boundary_before
@@ -34,8 +34,7 @@ def _read(source: InputFile, sniffed: Sniffed) -> Iterator[list[bytes]]:
         check_few_documents(source, sniffed, documents, "--format wikitext", fewest_lines=1000)
     title = _BEFORE_SPACED_TITLE if _SPACED_START.match(sniffed.head) else _BEFORE_TITLE
     remedy = "pass --format text if this isn't WikiText"
-    for chunk, records in split_chunks(source, sniffed.text(source), title.split, remedy=remedy):
-        yield as_documents(source, chunk, records)
+    return plain_documents(source, sniffed.text(source), title.split, remedy=remedy)
 
 
 def _boundary(source: InputFile, sniffed: Sniffed) -> re.Pattern[bytes]:

@@ -12,7 +12,7 @@ from maskmill.schemas.errors import DataError
 from maskmill.schemas.storage import Entry
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read import FileSlice, find_files, plan_slices, read_slice
-from maskmill.transforms.read.files.side_files import ONE_INPUT
+from maskmill.transforms.read.files.names import ONE_INPUT
 from maskmill.transforms.read.streams import limits
 from support.corpora import (
     COMPRESSORS,

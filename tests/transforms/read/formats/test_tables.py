@@ -1,12 +1,10 @@
 """CSV and TSV, then Parquet and Arrow."""
 
 import csv
-import random
 
 import pyarrow as pa
 import pytest
 
-from maskmill.transforms.read.formats import csv_rows
 from support.corpora import DOCUMENTS, as_arrow, as_csv, as_parquet, as_rows, read, refusal
 
 

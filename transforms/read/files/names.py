@@ -1,4 +1,4 @@
-"""The doubts that the names of a corpus's files raise, in folders and archives alike."""
+"""What the names of files say: which ones of a folder or an archive to skip, and what is doubtful about the rest."""
 
 import dataclasses
 import re
@@ -6,11 +6,32 @@ from collections import Counter, defaultdict
 
 from maskmill.schemas.doubts import Doubt
 from maskmill.schemas.tally import Tally
-from maskmill.transforms.read.files import side_files
 from maskmill.transforms.read.formats.format import format_by_name
 from maskmill.transforms.read.formats.refusals import is_script_or_log
+from maskmill.transforms.read.streams import compression
 from maskmill.transforms.read.streams.limits import MANY_FILES
 
+#: A finding: the whole corpus is one folder, pattern or file.
+ONE_INPUT = "one input"
+SCRIPT_REMARK = "skipped as a script, log or settings file"
+
+_SIDE_FILE = re.compile(
+    r"""(readme|licen[cs]e|copying|notice|citation|changelog)(\.(md|txt|rst|cff|bib|html|pdf))?
+    | readme[-_.].*\.md | (?-i:README[-_.].*\.txt|LICENSE-[\w-]+(\.txt|\.md)?)
+    | (.*[-_.])?((md5|sha\d*|b2)sums?|checksums?)(\.txt)? | (md5|sha\d+)\.txt
+    | .*\.(crc|md5|sha\d+|sfv|sig|torrent)(\.txt)?
+    | (meta|metadata|dataset-metadata|info|stats|statistics|manifest|schema|config|datapackage|croissant)\.json
+    | _success | _temporary | _(started|committed)_\d+ | _(common_)?metadata | .*_\$folder\$ | _delta_log
+    | _spark_metadata
+    | dataset_(info|infos|dict)\.json | .*\.(lock|incomplete|crdownload|aria2) | .*~ | ~\$.*
+    | __macosx | __pycache__ | thumbs\.db | desktop\.ini""",
+    re.VERBOSE | re.IGNORECASE,
+)
+#: Beside a dataset_info.json, these hold its bookkeeping, or its rows again as `map` left them.
+_DATASETS_SIDE_FILE = re.compile(r"state\.json|cache-.*\.arrow")
+_TABLE_LOG = re.compile(
+    r"(?:^|/)(?:(?P<Delta>_delta_log)|(?P<Hudi>\.hoodie)|(?P<Iceberg>metadata/[^/]*\d[^/]*\.metadata\.json))(?:/|$)"
+)
 _MOST_NAMES = 200_000  # of an archive's members, so that memory stays bounded
 _SMALL_SHARE = 0.05  # of the bytes
 #: Scripts and logs that are larger than both of these may well be part of the corpus.
@@ -20,6 +41,33 @@ _WORD = re.compile(r"(?:[Ll]icen[cs]e|[Cc]opying|[Nn]otice|[Cc]itation|[Cc]hange
 _LIST = re.compile(
     r"(?:.*[-_.])?(?:urls?|links|file_?list|files|paths|vocab|merges|labels|stop_?words)\.txt", re.IGNORECASE
 )
+
+
+def reason_to_skip(name: str, *, in_datasets_folder: bool = False) -> str | None:
+    """Why a file or folder of this name is never part of a corpus, if it isn't."""
+    if name.startswith("."):
+        return "skipped as hidden"
+    if _SIDE_FILE.fullmatch(name) or (in_datasets_folder and _DATASETS_SIDE_FILE.fullmatch(name)):
+        return "skipped as a side file (name it as an input to read it)"
+    return None
+
+
+def without_suffixes(location: str) -> str:
+    """Without those of its format and compression."""
+    stem = location.rpartition(".")[0] if location.lower().endswith(compression.SUFFIXES) else location
+    return stem.rpartition(".")[0] if format_by_name(location) else stem
+
+
+def table_problem(path: str) -> str | None:
+    """If `path` is the transaction log of a table, why that table's folder can't be read as plain files."""
+    if not (match := _TABLE_LOG.search(path)):
+        return None
+    return f"is a table in the {match.lastgroup} format, so its files can hold deleted and outdated rows"
+
+
+def may_be_plain_text(location: str) -> bool:
+    """Or an archive of it."""
+    return format_by_name(location) in (None, "text", "tar", "zip")
 
 
 @dataclasses.dataclass
@@ -35,7 +83,7 @@ class Contents:
 
     def check_copies(self, tally: Tally) -> None:
         """train.csv beside train.jsonl, a.txt beside a.txt.gz, or corpus.zip beside corpus/."""
-        stems = {location: side_files.without_suffixes(location) for location in self.read}
+        stems = {location: without_suffixes(location) for location in self.read}
         counts, parents = Counter(stems.values()), {location.rpartition("/")[0] for location in self.read}
         folders = {parent.rsplit("/", up)[0] for parent in parents for up in range(parent.count("/"))}
         twice = [
@@ -80,9 +128,7 @@ class Contents:
     def check_named(self, named: set[str], tally: Tally) -> None:
         """The shell turns `folder/*` into the name of each file, README and scripts included."""
         beside = {
-            location
-            for location in named
-            if is_script_or_log(location) or side_files.reason_to_skip(_name(location))
+            location for location in named if is_script_or_log(location) or reason_to_skip(_name(location))
         }
         folders = {location.rpartition("/")[0] for location in named - beside}
         problem = "a README, a script or the like is among the inputs, as `folder/*` gives them"
