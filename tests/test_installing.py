@@ -34,6 +34,7 @@ def test_an_installed_wheel_builds_beside_a_users_own_modules(tmp_path):
     ]
     summary = json.loads(subprocess.check_output([site / "bin/maskmill", "build", *arguments], **options))
     assert summary["fingerprint"] == manifest_of(build_toy(tmp_path, corpus))["fingerprint"]
+    subprocess.run([site / "bin/maskmill", "report", "out"], check=True, **options)  # needs its template
 
 
 def test_the_sample_builds_with_its_own_vocabulary(tmp_path):

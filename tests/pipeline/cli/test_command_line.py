@@ -4,12 +4,11 @@ import os
 import re
 import shlex
 import subprocess
-import sys
 
 import pytest
 
 from maskmill.pipeline.cli import main
-from maskmill.schemas.config import Config, flag
+from maskmill.schemas.config import OPTIONS, flag
 from support import ROOT
 from support.building import COMMAND, run_command
 from support.decoded import manifest_of, shard_bytes
@@ -128,12 +127,11 @@ def test_the_direct_runner_can_be_named(maskmill):
     )
 
 
-@pytest.mark.parametrize("name", list(vars(Config(tokenizer="any"))))
-def test_every_option_is_in_the_help_and_the_manual(capsys, name):
+def test_every_option_is_in_the_help_and_the_manual(capsys):
     with pytest.raises(SystemExit):
         main(["build", "--help"])
-    assert flag(name) in capsys.readouterr().out
-    assert f"`{flag(name)}" in (ROOT / "docs/options.md").read_text()
+    shown, manual = capsys.readouterr().out, (ROOT / "docs/options.md").read_text()
+    assert [name for name in OPTIONS if flag(name) not in shown or f"`{flag(name)}" not in manual] == []
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
@@ -156,12 +154,3 @@ def test_a_separator_may_look_like_an_option(maskmill, tmp_path):
 
 def test_the_version_is_printed():
     assert run_command("--version").stdout == f"maskmill {importlib.metadata.version('maskmill')}\n"
-
-
-def test_help_imports_nothing_slow():
-    code = (
-        "import sys, contextlib; from maskmill.pipeline.cli import main\n"
-        "with contextlib.suppress(SystemExit): main(['--help'])\n"
-        "sys.exit(str({'apache_beam', 'numba', 'numpy', 'pyarrow', 'tokenizers'} & set(sys.modules) or ''))"
-    )
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr.strip() == ""

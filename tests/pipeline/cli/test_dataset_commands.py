@@ -22,13 +22,12 @@ def imported_by(*calls):
 
 def test_each_command_imports_only_what_it_needs(built, tmp_path):
     never = {"apache_beam", "torch"}
-    assert not imported_by(["--help"], ["plan", "--help"]) & {*never, "numpy", "pyarrow", "numba"}
+    assert not imported_by(["--help"], ["plan", "--help"]) & {*never, "numpy", "pyarrow", "numba", "tokenizers"}
     calls = [["verify"], ["inspect"], ["report", "--output", tmp_path / "page.html"]]
     assert not imported_by(*([*call, built("nsp")] for call in calls)) & {*never, "numba", "tokenizers"}
     corpus = write_jsonl(tmp_path / "a.jsonl", toy_documents(5))
     trace = ["trace", built("mlm"), "--step", 0, "--batch-size", 1, "--corpus", corpus]
-    assert not imported_by(trace) & never
-    assert not imported_by(["plan", corpus, "--tokenizer", write_tokenizer(tmp_path)]) & never
+    assert not imported_by(trace, ["plan", corpus, "--tokenizer", write_tokenizer(tmp_path)]) & never
 
 
 def test_a_dataset_without_training_masks_is_verified_and_shown(run, make, tmp_path):

@@ -10,7 +10,7 @@ from maskmill.schemas import DataError, UsageError, read_manifest, storage
 from maskmill.transforms.tokenize.encoding.library import is_version_0
 from maskmill.transforms.tokenize.tokenizer.definition import token_ids
 from support import SHARED, needs_shared
-from support.building import build_toy, run_command
+from support.building import build_toy
 from support.decoded import documents_of
 from support.toy import FAMILIES, added, toy_definition, toy_documents, write_jsonl, write_tokenizer
 
@@ -332,7 +332,7 @@ def test_the_hubs_tokenizers_extend_to_german_at_no_cost_to_english(model, tmp_p
     assert len(after.tokenize(english)) <= len(before.tokenize(english))
 
 
-def test_by_gives_a_small_language_more_of_the_vocabulary_and_reports_on_each(tmp_path):
+def test_by_gives_a_small_language_more_of_the_vocabulary_and_reports_on_each(run, tmp_path):
     russian = str.maketrans("bdklmnrstaeiou", "бдклмнрстаеиоу")
     records = [{"text": text, "lang": "en"} for text in toy_documents(1000)]
     records += [{"text": text.lower().translate(russian), "lang": "ru"} for text in DOCUMENTS[:40]]
@@ -356,7 +356,7 @@ def test_by_gives_a_small_language_more_of_the_vocabulary_and_reports_on_each(tm
         tmp_path / "c",
     ]
     assert re.search(
-        r"\n  ru .* kB +50.0% +\d.\d\d +\d.\d\d +0.00%", run_command("train-tokenizer", corpus, *flags).stdout
+        r"\n  ru .* kB +50.0% +\d.\d\d +\d.\d\d +0.00%", run("train-tokenizer", corpus, *flags).out
     )
 
 
@@ -430,7 +430,7 @@ def test_an_older_tokenizer_is_replaced_only_when_asked_and_then_whole(corpus, t
     assert names == ["tokenizer.json", "tokenizer_config.json"]
 
 
-def test_the_command_shows_progress_and_both_tokenizers_figures(corpus, tmp_path):
+def test_the_command_shows_progress_and_both_tokenizers_figures(run, corpus, tmp_path):
     arguments = [
         corpus,
         "--like",
@@ -439,8 +439,7 @@ def test_the_command_shows_progress_and_both_tokenizers_figures(corpus, tmp_path
         "--output",
         tmp_path / "new",
     ]
-    done = run_command("train-tokenizer", *arguments)
-    assert "Sampling: 100%" in done.stderr
-    assert done.stdout.count("tokens a word, 0.00% of the text unknown") == 2
-    done = run_command("train-tokenizer", *arguments, "--overwrite", "--json")
-    assert json.loads(done.stdout)["new"]["vocab_size"] == 300
+    done = run("train-tokenizer", *arguments)
+    assert "Sampling: 100%" in done.err
+    assert done.out.count("tokens a word, 0.00% of the text unknown") == 2
+    assert run("train-tokenizer", *arguments, "--overwrite", "--json").json["new"]["vocab_size"] == 300
