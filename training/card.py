@@ -75,7 +75,13 @@ def _text(value: str) -> str:
 
 
 def _plot(history: Sequence[Mapping[str, Any]]) -> str:
-    style = pygal.style.Style(background="white", colors=("#8fb3d9", "#c2491d"), font_family="sans-serif")
+    style = pygal.style.Style(
+        background="white",
+        colors=("#8fb3d9", "#c2491d"),
+        guide_stroke_color="#ddd",
+        major_guide_stroke_color="#ddd",
+        stroke_width=2,
+    )
     chart = pygal.XY(
         width=640, height=320, x_title="updates", legend_at_bottom=True, max_scale=8, style=style
     )
