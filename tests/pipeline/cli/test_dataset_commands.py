@@ -22,7 +22,13 @@ def imported_by(*calls):
 
 def test_each_command_imports_only_what_it_needs(built, tmp_path):
     never = {"apache_beam", "torch"}
-    assert not imported_by(["--help"], ["plan", "--help"]) & {*never, "numpy", "pyarrow", "numba", "tokenizers"}
+    assert not imported_by(["--help"], ["plan", "--help"]) & {
+        *never,
+        "numpy",
+        "pyarrow",
+        "numba",
+        "tokenizers",
+    }
     calls = [["verify"], ["inspect"], ["report", "--output", tmp_path / "page.html"]]
     assert not imported_by(*([*call, built("nsp")] for call in calls)) & {*never, "numba", "tokenizers"}
     corpus = write_jsonl(tmp_path / "a.jsonl", toy_documents(5))
