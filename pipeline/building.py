@@ -7,9 +7,8 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
-from maskmill.pipeline.built import Built, say_notes
 from maskmill.pipeline.first_look import look_first
-from maskmill.pipeline.job import chosen_runner, destination_for, run_plan
+from maskmill.pipeline.job import Built, chosen_runner, destination_for, run_plan, say_notes
 from maskmill.pipeline.runners.os_errors import explained
 from maskmill.pipeline.runners.plan import Plan, Runner
 from maskmill.schemas import storage

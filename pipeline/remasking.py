@@ -8,8 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from maskmill.pipeline.building import check_call
-from maskmill.pipeline.built import Built
-from maskmill.pipeline.job import chosen_runner, destination_for, run_plan
+from maskmill.pipeline.job import Built, chosen_runner, destination_for, run_plan
 from maskmill.pipeline.runners.os_errors import explained
 from maskmill.pipeline.verify.dataset_reader import DatasetReader
 from maskmill.schemas.config import makes_pairs

@@ -6,7 +6,7 @@ python deploy/job_server/build.py flink
 import argparse
 import sys
 
-from maskmill.pipeline.runners.job_server_jar import MAIN_CLASSES, job_server_jar
+from maskmill.pipeline.clusters.job_server_jar import MAIN_CLASSES, job_server_jar
 from maskmill.schemas import MaskmillError
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""Runs a graph on this machine, or on a cluster."""
+"""Beam's import and options, what a runner is given, and the runner for this machine with its workers."""

@@ -2,10 +2,12 @@
 
 import argparse
 import collections
+import contextlib
 import dataclasses
 import functools
+import logging
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import apache_beam as beam
@@ -30,6 +32,21 @@ def as_given(options: PipelineOptions) -> tuple[list[str] | None, dict[str, Any]
 def remember_views(options: PipelineOptions) -> None:
     """Beam makes a parser for each of the 300 views that a graph asks for. They share their values anyway."""
     vars(options)["view_as"] = functools.cache(options.view_as)
+
+
+@contextlib.contextmanager
+def errors_unlogged() -> Iterator[None]:
+    """Beam logs a step's error with its traceback, and then raises it."""
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return record.levelno < logging.ERROR
+
+    logger = logging.getLogger("apache_beam.runners.common")
+    logger.addFilter(is_shown)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_shown)
 
 
 class LocalRunner(fn_runner.FnApiRunner):  # type: ignore[misc]

@@ -8,21 +8,21 @@ import functools
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from maskmill.pipeline.console.progress import progress_bar, say
-from maskmill.pipeline.runners.beam_internals import LocalRunner, remember_views
+from maskmill.pipeline.runners.beam_internals import LocalRunner, errors_unlogged, remember_views
 from maskmill.pipeline.runners.beam_options import BeamOptions, cluster_options, given_options, new_pipeline
-from maskmill.pipeline.runners.job_failures import collected_errors
 from maskmill.pipeline.runners.launcher import forked_map, launch
 from maskmill.pipeline.runners.plan import Plan, Runner
 from maskmill.pipeline.runners.resources import usable_cores
 from maskmill.pipeline.runners.workers import choose_workers
 from maskmill.schemas import storage
 from maskmill.schemas.errors import MaskmillError, UsageError
+from maskmill.schemas.storage import retrying
 from maskmill.transforms.numeric.compiled import on_first_compile
 from maskmill.transforms.runtime.destination import Destination, name_for
 from maskmill.transforms.runtime.monitor import Event, Monitor, events_to
@@ -67,10 +67,12 @@ class Local(Runner):
             if workers.count == 1:
                 _run(plan, site, map)
             else:
-                launch(functools.partial(_run_in_launcher, plan, site), show, uses_store=self._uses_store)
+                job = functools.partial(_run_in_launcher, plan, site, retrying.answered)
+                launch(job, show, uses_store=self._uses_store)
 
 
-def _run_in_launcher(plan: Plan, site: Site) -> None:
+def _run_in_launcher(plan: Plan, site: Site, stores: set[Hashable]) -> None:
+    retrying.answered.update(stores)  # so that a new worker waits out their outage
     use_one_thread()  # the workers keep the cores busy
     pa.set_cpu_count(1)
     with on_first_compile(site.monitor.compiling):
@@ -83,7 +85,7 @@ def _run(plan: Plan, site: Site, mapper: Callable[..., Any]) -> None:
     remember_views(pipeline.options)
     try:
         plan.add_graph(pipeline, site)
-        with collected_errors(), on_first_compile(site.monitor.compiling):
+        with errors_unlogged(), on_first_compile(site.monitor.compiling):
             pipeline.run()
     finally:
         shutil.rmtree(pipeline.local_tempdir, ignore_errors=True)

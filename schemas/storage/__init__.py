@@ -17,7 +17,6 @@ import pyarrow as pa
 from pyarrow import fs
 
 from maskmill.schemas.errors import DataError, UsageError
-from maskmill.schemas.storage import clients
 from maskmill.schemas.storage.remote_file import RemoteFile, request
 
 _Result = TypeVar("_Result")
@@ -59,15 +58,10 @@ def join(folder: str, *names: str) -> str:
     return "/".join([folder.rstrip("/"), *names]) if folder else "/".join(names)
 
 
-def resolve(location: str) -> tuple[fs.FileSystem, str]:
-    """The file system that holds a location, and the path within it."""
-    if not is_remote(location):
-        return fs.LocalFileSystem(), os.path.abspath(location)
-    return clients.client_for(clients.store_of(location)), location.split("://", 1)[1].rstrip("/")
-
-
 def _do(location: str, action: Callable[[fs.FileSystem, str], _Result]) -> _Result:
-    return request(location, action) if is_remote(location) else action(*resolve(location))
+    if is_remote(location):
+        return request(location, action)
+    return action(fs.LocalFileSystem(), os.path.abspath(location))
 
 
 def stat(location: str) -> Entry | None:

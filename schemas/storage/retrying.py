@@ -17,7 +17,7 @@ _RETRIES_AT_FIRST_CONTACT = 3
 _PERMANENT = (errno.ENOENT, errno.EACCES, errno.EINVAL, errno.EISDIR, errno.ENOTDIR)
 
 _Result = TypeVar("_Result")
-_answered: set[Hashable] = set()
+answered: set[Hashable] = set()  # the stores that have
 _stop: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar("stop", default=None)
 _jitter = random.SystemRandom()  # leaves the caller's seeded generator alone
 
@@ -64,14 +64,14 @@ def retried(
         except Exception as failure:
             error = diagnose(failure)  # a new exception: the old one's traceback would keep the client alive
         else:
-            _answered.add(store)
+            answered.add(store)
             return result
         bad_requests += isinstance(error, BadRequestError)
         if error.errno in _PERMANENT or bad_requests > 1:
             raise error
         if isinstance(error, BusyError):
-            _answered.add(store)
-        if store not in _answered and attempts > _RETRIES_AT_FIRST_CONTACT:
+            answered.add(store)
+        if store not in answered and attempts > _RETRIES_AT_FIRST_CONTACT:
             raise error
         if attempts > len(_PAUSES) or (_stop.get() or threading.Event()).wait(_pause(attempts, error)):
             raise MaskmillError(

@@ -110,9 +110,8 @@ def test_the_bytes_depend_only_on_the_documents_and_the_config(tmp_path, monkeyp
     ],
 )
 @pytest.mark.parametrize("workers", [1, pytest.param(2, id="processes", marks=pytest.mark.once)])
-def test_the_fingerprint_is_pinned(tmp_path, monkeypatch, family, options, fingerprint, workers):
+def test_the_fingerprint_is_pinned(tmp_path, family, options, fingerprint, workers):
     """If this fails, the same input gives other rows: that needs a new RECIPE_VERSION."""
-    monkeypatch.setattr("maskmill.pipeline.runners.workers._WORK_FOR_PROCESSES", 0)
     dataset = build_toy(tmp_path, DOCUMENTS + DOCUMENTS[:5], family, workers=workers, **options)
     assert manifest_of(dataset)["fingerprint"] == fingerprint
 

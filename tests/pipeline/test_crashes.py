@@ -295,6 +295,11 @@ def test_a_build_on_s3_resumes_and_keeps_others_out(setup, s3_bucket, monkeypatc
     assert not list((tmp_path / "tmp").glob("*maskmill-*"))
 
 
+def test_workers_that_use_a_store_come_from_a_fresh_python(setup, s3_bucket, monkeypatch):
+    monkeypatch.setattr(launcher, "_fork_launcher", None)
+    assert setup.build(f"{s3_bucket}/out", workers=2).fingerprint == setup.fingerprint
+
+
 @contextlib.contextmanager
 def running_build(setup, workers):
     """A build, caught once it has work in hand."""

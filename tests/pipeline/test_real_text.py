@@ -55,8 +55,7 @@ def test_the_tokens_are_the_tokenizers_in_every_language(tmp_path, name):
     assert documents_of(tmp_path / "out") == dict(zip(map(document_id, texts), expected, strict=True))
 
 
-def test_english_rows_are_full_and_small(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("maskmill.pipeline.runners.workers._WORK_FOR_PROCESSES", 0)
+def test_english_rows_are_full_and_small(tmp_path, capsys):
     manifest = build(SHARED / "corpus/english", tmp_path, Config(tokenizer="bert-base-uncased"), workers=2)
     assert capsys.readouterr().err.startswith("Using 2 workers")
     assert manifest.fingerprint == "c48293a2ed3e1e46788c374f501e154b"

@@ -12,7 +12,8 @@ import pytest
 from huggingface_hub import constants
 
 from maskmill.schemas import Config, DataError, MaskmillError, UsageError, read_manifest, storage
-from maskmill.schemas.storage import clients, hub_file
+from maskmill.schemas.storage import clients
+from maskmill.schemas.storage import hub as hub_module
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.read import find_files, plan_slices, read_slice
 from maskmill.transforms.read.files import workload
@@ -106,12 +107,12 @@ def test_files_that_are_named_one_by_one_share_a_listing(hub, monkeypatch):
 def test_a_large_file_costs_a_request_for_each_32_mb_plus_three(hub, monkeypatch, suffix, count):
     """All sizes are a 256th of the real ones."""
     for owner, name in [
-        (hub_file, "_WORTH_A_REQUEST"),
         (workload, "HUB_SLICE_BYTES"),
+        (hub_module, "_WORTH_A_REQUEST"),
         (input_file, "_REMOTE_READ_BYTES"),
     ]:
         monkeypatch.setattr(owner, name, getattr(owner, name) >> 8)
-    monkeypatch.setattr(hub_file, "_TAIL_BYTES", 100_000)
+    monkeypatch.setattr(hub_module, "_TAIL_BYTES", 100_000)
     monkeypatch.setattr(limits, "HEAD_BYTES", 4096)
     monkeypatch.setattr(limits, "CHUNK_BYTES", 1024)
     texts = [random.Random(number).randbytes(200).hex() for number in range(count)]
@@ -205,8 +206,8 @@ def test_a_rate_limit_is_waited_out(hub):
 
 
 def test_a_download_that_breaks_off_goes_on_at_the_same_byte(hub, monkeypatch):
-    monkeypatch.setattr(hub_file, "_WORTH_A_REQUEST", 1000)
-    monkeypatch.setattr(hub_file, "_TAIL_BYTES", 100)
+    monkeypatch.setattr(hub_module, "_WORTH_A_REQUEST", 1000)
+    monkeypatch.setattr(hub_module, "_TAIL_BYTES", 100)
     hub.commit({"a": (data := random.Random(0).randbytes(500_000))})
     with failing(hub.url, "/cdn/", CUT, times=2), storage.open_file(f"{ROOT}/a") as file:
         assert b"".join(iter(lambda: file.read(7000), b"")) == data
@@ -215,8 +216,8 @@ def test_a_download_that_breaks_off_goes_on_at_the_same_byte(hub, monkeypatch):
 
 
 def test_a_mirror_that_ignores_ranges_gives_an_error_and_no_wrong_text(hub, monkeypatch):
-    monkeypatch.setattr(hub_file, "_WORTH_A_REQUEST", 1)
-    monkeypatch.setattr(hub_file, "_TAIL_BYTES", 1)
+    monkeypatch.setattr(hub_module, "_WORTH_A_REQUEST", 1)
+    monkeypatch.setattr(hub_module, "_TAIL_BYTES", 1)
     hub.ignores_ranges = True
     with (
         storage.open_file(f"{ROOT}/notes.txt") as file,

@@ -14,6 +14,7 @@ import pytest
 from maskmill.pipeline import build
 from maskmill.schemas import Config, DataError, UsageError, storage
 from maskmill.schemas.errors import MaskmillError
+from maskmill.schemas.storage import clients
 from support.corpora import DOCUMENTS, WRITERS, read
 from support.s3 import OTHER_REGION, REFUSALS, create_bucket
 from support.serving import CUT, failing
@@ -33,7 +34,7 @@ def upload_gzipped(gcs_bucket, stand_ins):
     """Uploads as `gsutil cp -z` does."""
 
     def upload(name, data, **headers):
-        system, path = storage.resolve(f"{gcs_bucket}/{name}")
+        system, path = clients.client_for(clients.store_of(gcs_bucket)), f"{gcs_bucket[5:]}/{name}"
         with system.open_output_stream(
             path, None, metadata={"Content-Encoding": "gzip", **headers}
         ) as stream:
@@ -260,7 +261,7 @@ def test_no_s3_client_outlives_pyarrows_exit_handler(s3_bucket):
 import atexit, weakref, pyarrow.fs
 atexit.register(lambda: print("alive" if client() else "gone"))  # runs just before PyArrow's
 from maskmill.schemas import storage
-client = weakref.ref(storage.resolve("{s3_bucket}")[0])
+client = weakref.ref(storage.clients.client_for(storage.clients.store_of("{s3_bucket}")))
 storage.read_bytes("{s3_bucket}/missing")  # its traceback stays until the end
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)

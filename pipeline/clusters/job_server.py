@@ -3,7 +3,6 @@
 import concurrent.futures
 import contextlib
 import signal
-import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,10 +14,11 @@ from apache_beam.runners.portability.flink_runner import FlinkJarJobServer
 from apache_beam.runners.portability.spark_runner import SparkJarJobServer
 from apache_beam.utils.subprocess_server import JavaJarServer
 
+from maskmill.pipeline.clusters.checks import is_embedded, makes_job_server, starts_job_server
+from maskmill.pipeline.clusters.job_server_jar import job_server_jar
+from maskmill.pipeline.clusters.watching import in_a_thread
 from maskmill.pipeline.console.progress import say
 from maskmill.pipeline.runners.beam_options import Given
-from maskmill.pipeline.runners.cluster_checks import is_embedded, makes_job_server, starts_job_server
-from maskmill.pipeline.runners.job_server_jar import job_server_jar
 from maskmill.schemas.errors import MaskmillError
 
 _CONNECT_TIMEOUT_SECONDS = 10
@@ -62,20 +62,14 @@ def _wait_for(endpoint: str) -> None:
 
 def _fetch_jar(server: FlinkJarJobServer | SparkJarJobServer, kind: str, cache: str | None) -> None:
     """Beam's download has no timeout, so it runs in a thread while we watch its folder grow."""
-    url, fetched = server.path_to_jar(), concurrent.futures.Future[str]()
-
-    def fetch() -> None:
-        try:
-            fetched.set_result(server.local_jar(url, cache))
-        except Exception as error:
-            fetched.set_exception(error)
 
     def cached_bytes() -> int:
         with contextlib.suppress(OSError):  # a finished download is renamed
             return sum(file.stat().st_size for file in Path(cache or JavaJarServer.JAR_CACHE).iterdir())
         return 0
 
-    threading.Thread(target=fetch, name="maskmill-download", daemon=True).start()
+    url = server.path_to_jar()
+    fetched = in_a_thread(lambda: server.local_jar(url, cache))
     size, grew_at = -1, time.monotonic()
     while concurrent.futures.wait([fetched], 1).not_done and time.monotonic() - grew_at < _STALL_SECONDS:
         if size < 0:

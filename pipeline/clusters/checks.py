@@ -10,6 +10,7 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions
 from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
 from apache_beam.runners.runner import PipelineRunner, create_runner
 
+from maskmill.pipeline.clusters.job_server_jar import FLINK_VERSION, check_tools
 from maskmill.pipeline.runners.beam_options import (
     BeamOptions,
     Given,
@@ -17,7 +18,6 @@ from maskmill.pipeline.runners.beam_options import (
     pipeline_options,
     runner_kind,
 )
-from maskmill.pipeline.runners.job_server_jar import FLINK_VERSION, check_tools
 from maskmill.schemas.errors import UsageError
 
 

@@ -7,7 +7,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 
-from maskmill.pipeline.runners.watching import NO_WORKER
+from maskmill.pipeline.clusters.watching import NO_WORKER
 from maskmill.schemas import errors
 from maskmill.schemas.errors import MaskmillError
 from maskmill.transforms.runtime.versions import installed_versions

@@ -5,8 +5,8 @@ import re
 import psutil
 import pytest
 
+from maskmill.pipeline.clusters.job_server_jar import job_server_jar
 from maskmill.pipeline.runners.beam_options import SPARK_JOB_SERVER_OPTIONS
-from maskmill.pipeline.runners.job_server_jar import job_server_jar
 from maskmill.schemas import read_manifest, storage
 from support.cluster_jobs import (
     assert_only_loopback,

@@ -59,20 +59,20 @@ class Cluster:
     def cancel(self) -> bool:
         """Whether the job is now surely cancelled or over."""
         if self.result is not None:
-            _in_a_thread(self.result.cancel).result(_CANCEL_SECONDS)
+            in_a_thread(self.result.cancel).result(_CANCEL_SECONDS)
         return "job_endpoint" not in self._given  # the cluster behind that server may go on
 
 
 def watch(cluster: Cluster, destination: Destination, wait: Callable[[], Any]) -> Any:
     """Returns what `wait` does, and meanwhile prints lines such as "[1:05] Tokenizing: 40%". May raise `Stalled`."""
-    ended = _in_a_thread(wait)
+    ended = in_a_thread(wait)
     watcher, (shortest, longest) = _Watcher(cluster, destination), _POLL_SECONDS
     while concurrent.futures.wait([ended], min(longest, max(shortest, watcher.seconds / 50))).not_done:
         watcher.look()
     return ended.result()
 
 
-def _in_a_thread(call: Callable[[], Any]) -> concurrent.futures.Future[Any]:
+def in_a_thread(call: Callable[[], Any]) -> concurrent.futures.Future[Any]:
     """For a call that may never return. Python would wait for an executor's thread at its exit."""
     outcome = concurrent.futures.Future[Any]()
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from maskmill.pipeline.runners.job_failures import collected_errors, job_error
+from maskmill.pipeline.clusters.job_failures import collected_errors, job_error
 from maskmill.schemas import DataError, MaskmillError, UsageError
 
 pytestmark = pytest.mark.usefixtures("temporary_folder")

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 from packaging.requirements import Requirement
 
-from maskmill.pipeline.runners.shipping import write_wheel
+from maskmill.pipeline.clusters.shipping import write_wheel
 from support import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -45,7 +45,7 @@ def test_pip_installs_it_and_that_installation_ships_the_same_wheel(tmp_path):
 
     (tmp_path / "again").mkdir()
     ship = (
-        "import pathlib, maskmill.pipeline.runners.shipping as s;"
+        "import pathlib, maskmill.pipeline.clusters.shipping as s;"
         "s.write_wheel(pathlib.Path('again'), pin=True); print(s.__file__)"
     )
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}

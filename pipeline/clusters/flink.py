@@ -8,9 +8,9 @@ from typing import Any
 
 from apache_beam.options.pipeline_options import FlinkRunnerOptions, PortableOptions
 
+from maskmill.pipeline.clusters.checks import check_flink_version, is_embedded
+from maskmill.pipeline.clusters.watching import NO_WORKER, Cluster, rest_call
 from maskmill.pipeline.console.progress import say
-from maskmill.pipeline.runners.cluster_checks import check_flink_version, is_embedded
-from maskmill.pipeline.runners.watching import NO_WORKER, Cluster, rest_call
 from maskmill.schemas.errors import MaskmillError
 
 _ENDED = ("FINISHED", "FAILED", "CANCELED")

@@ -17,7 +17,7 @@ from packaging.version import Version
 
 from maskmill.schemas.errors import UsageError
 
-_PACKAGES = ("schemas", "transforms", "pipeline", "loader")
+_PACKAGES = ("schemas", "transforms", "pipeline", "loader", "training")
 _WHEEL = "Wheel-Version: 1.0\nGenerator: maskmill\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 

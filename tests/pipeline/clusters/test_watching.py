@@ -7,8 +7,8 @@ import types
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from maskmill.pipeline.runners import flink, watching
-from maskmill.pipeline.runners.watching import NO_WORKER, Cluster, Stalled, watch
+from maskmill.pipeline.clusters import flink, watching
+from maskmill.pipeline.clusters.watching import NO_WORKER, Cluster, Stalled, watch
 from maskmill.schemas import MaskmillError, UsageError
 from maskmill.transforms.runtime import reports
 from maskmill.transforms.runtime.destination import Destination

@@ -13,8 +13,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from maskmill.pipeline.runners.job_server_jar import job_server_jar
-from maskmill.pipeline.runners.watching import rest_call
+from maskmill.pipeline.clusters.job_server_jar import job_server_jar
+from maskmill.pipeline.clusters.watching import rest_call
 from maskmill.schemas import storage
 from support import ROOT
 from support.cluster_jobs import (

@@ -7,8 +7,8 @@ from pathlib import Path
 import apache_beam as beam
 import pytest
 
+from maskmill.pipeline.clusters import job_server
 from maskmill.pipeline.job import chosen_runner
-from maskmill.pipeline.runners import job_server
 from maskmill.schemas import MaskmillError, UsageError
 from support.plans import options_for, run_graph
 

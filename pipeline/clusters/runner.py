@@ -14,6 +14,13 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions
 from apache_beam.runners.runner import PipelineResult, PipelineState
 
+from maskmill.pipeline.clusters.checks import checked_runner, starts_job_server, worker_environment
+from maskmill.pipeline.clusters.flink import FlinkCluster
+from maskmill.pipeline.clusters.job_failures import collected_errors, job_error
+from maskmill.pipeline.clusters.job_server import job_server_for
+from maskmill.pipeline.clusters.shipping import write_wheel
+from maskmill.pipeline.clusters.spark import SparkCluster
+from maskmill.pipeline.clusters.watching import Cluster, Stalled, watch
 from maskmill.pipeline.console.progress import say
 from maskmill.pipeline.runners.beam_options import (
     BeamOptions,
@@ -22,14 +29,7 @@ from maskmill.pipeline.runners.beam_options import (
     new_pipeline,
     runner_kind,
 )
-from maskmill.pipeline.runners.cluster_checks import checked_runner, starts_job_server, worker_environment
-from maskmill.pipeline.runners.flink import FlinkCluster
-from maskmill.pipeline.runners.job_failures import collected_errors, job_error
-from maskmill.pipeline.runners.job_server import job_server_for
 from maskmill.pipeline.runners.plan import Plan, Runner
-from maskmill.pipeline.runners.shipping import write_wheel
-from maskmill.pipeline.runners.spark import SparkCluster
-from maskmill.pipeline.runners.watching import Cluster, Stalled, watch
 from maskmill.transforms.read.files.workload import CLUSTER_WORKERS
 from maskmill.transforms.runtime.destination import Destination
 from maskmill.transforms.runtime.reports import ClusterMonitor, reported_error

@@ -6,10 +6,10 @@ from urllib.parse import urlsplit
 
 from apache_beam.options.pipeline_options import JobServerOptions
 
+from maskmill.pipeline.clusters.checks import is_embedded, is_this_machine
+from maskmill.pipeline.clusters.watching import NO_WORKER, Cluster
 from maskmill.pipeline.console.progress import say
-from maskmill.pipeline.runners.cluster_checks import is_embedded, is_this_machine
 from maskmill.pipeline.runners.resources import usable_cores
-from maskmill.pipeline.runners.watching import NO_WORKER, Cluster
 from maskmill.schemas.errors import MaskmillError
 
 #: Beam fixes the partitions before executors have registered, when Spark's own default is 2.
