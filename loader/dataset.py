@@ -22,7 +22,6 @@ from maskmill.loader.reading.split import StoredSplit
 from maskmill.loader.reading.vocabulary import vocabulary_hash
 from maskmill.schemas.arguments import whole_number
 from maskmill.schemas.config import Config
-from maskmill.schemas.errors import UsageError
 from maskmill.schemas.errors.notes import note
 from maskmill.schemas.manifest import Manifest
 from maskmill.schemas.mixture import Mixture
@@ -141,11 +140,8 @@ class MixtureDataset(Dataset[Example]):
         sources, phases = open_mixture(mixture, cache_dir, cache_bytes)
         self._orders = list(phase_orders(phases, self._seed))
         self._edges = list(itertools.accumulate((p.rows - p.rows % batch_size for p in phases), initial=0))
-        for plan in (plan for plan in phases if plan.rows < batch_size):
-            raise UsageError(
-                f"phase {plan.number} has {plan.rows} rows, fewer than one step's {batch_size}; "
-                "lower batch_size, or give the phase more tokens"
-            )
+        for plan in phases:
+            plan.check_fills(batch_size, "batch_size")
         self._held_out = held_out_ids(sources, phases)
         self._tokens = Origin.tokens_of(sources[0].split.folder, sources[0].split.manifest)
         self._guard = ShuffleGuard() if len(phases) > 1 else None

@@ -13,11 +13,10 @@ from maskmill.loader.mixture.phases import phase_orders
 from maskmill.loader.mixture.sources import PlannedPhase, open_mixture, validation_folders
 from maskmill.loader.order.schedule import Step
 from maskmill.loader.order.shuffling import key_of
-from maskmill.loader.state import changed_groups, groups_state, mixture_state, position_in_mixture
+from maskmill.loader.state import mixture_state, position_in_mixture
 from maskmill.loader.stream import Stream
 from maskmill.schemas.arguments import whole_number
 from maskmill.schemas.errors import UsageError
-from maskmill.schemas.errors.notes import note
 from maskmill.schemas.manifest import Manifest
 from maskmill.schemas.mixture import Mixture
 
@@ -48,14 +47,9 @@ class MixtureLoader(Stream):
         self._size_name = "batch_size" if self.batch_tokens is None else "batch_tokens"
         self._size = getattr(self, self._size_name)
         self._sources, self._phases = open_mixture(self.mixture, self.cache_dir, self.cache_bytes)
-        self._groups = groups_state(self._sources)
         self._open([source.split for source in self._sources], [plan.rate for plan in self._phases])
         for plan in self._phases:
-            if plan.rows < (rows := self._step_rows(plan, 0)):
-                raise UsageError(
-                    f"phase {plan.number} has {plan.rows} rows, fewer than one step's {rows}; "
-                    f"lower {self._size_name}, or give the phase more tokens"
-                )
+            plan.check_fills(self._step_rows(plan, 0), self._size_name)
         self._held_out = held_out_ids(self._sources, self._phases)
         self._phase = self._consumed = 0
 
@@ -115,13 +109,11 @@ class MixtureLoader(Stream):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch handed out, as JSON values. All ranks give the same."""
-        return mixture_state(self._phases, self.seed, self._phase, self._consumed) | self._groups
+        return mixture_state(self._sources, self._phases, self.seed, self._phase, self._consumed)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Takes the seed and position of a state that was saved for any mixture with the same past."""
-        self.seed, self._phase, self._consumed = position_in_mixture(state, self._phases)
-        for change in changed_groups(state, self._groups):
-            note(f"{change}, which changes later phases")
+        self.seed, self._phase, self._consumed = position_in_mixture(state, self._sources, self._phases)
         self.close()
 
     def _loop(self, parts: int | None) -> Iterator[Any]:

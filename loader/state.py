@@ -6,17 +6,40 @@ A mixture's holds enough of its past to tell whether another mixture continues i
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from types import UnionType
+from typing import Any, TypedDict, get_args, get_origin, is_typeddict
 
 from maskmill.loader.mixture.sources import PlannedPhase, Source
 from maskmill.loader.order.shuffling import ORDER_VERSION
 from maskmill.loader.reading.split import StoredSplit
 from maskmill.schemas.errors import DataError
+from maskmill.schemas.errors.notes import note
 
 _DAMAGED = "this is not a loader's state, or it is damaged; give what state_dict() returned"
 #: Up to so many sources are listed by name. More become a count and a hash, to keep the state small.
 _MOST_NAMED = 16
+
+
+class _State(TypedDict):
+    order_version: int
+    seed: int
+    consumed: int  # examples of the epoch or the phase
+
+
+class _DatasetState(_State):
+    epoch: int
+    fingerprint: str
+    split: str
+    layout: str
+
+
+class _MixtureState(_State):
+    phase: int
+    rows: list[int]  # of each phase that has ended
+    shares: list[dict[str, float] | str]  # of each phase that has begun, by source
+    datasets: dict[str, str] | str
+    groups: dict[str, str] | None  # what each pattern matched; left out if there is none
 
 
 def identity_of(stored: StoredSplit) -> dict[str, Any]:
@@ -31,28 +54,26 @@ def identity_of(stored: StoredSplit) -> dict[str, Any]:
 
 def position_in(state: Mapping[str, Any], stored: StoredSplit) -> tuple[int, int, int]:
     """A state's seed, epoch and examples consumed; `DataError` unless it fits the split."""
-    _check_types(state, "order_version")
-    if "phase" in state:
-        raise DataError(f"the state given for {stored.folder} is a mixture's; give it to a MixtureLoader")
+    _check(state, _DatasetState)
     afresh = "or skip load_state_dict() and use set_epoch()"
     faults = {
-        "order_version": "has order version {}, and this maskmill knows {}; upgrade maskmill",
-        "fingerprint": "was saved for another dataset (fingerprint {}, not {}); load that one, " + afresh,
-        "split": "was saved for the {} split, not for {}; give each loader its own state",
-        "layout": "was saved for another build of it (layout {}, not {}); load that build, " + afresh,
+        "fingerprint": "another dataset (fingerprint {}, not {}); load that one, " + afresh,
+        "split": "the {} split, not for {}; give each loader its own state",
+        "layout": "another build of it (layout {}, not {}); load that build, " + afresh,
     }
     for key, ours in identity_of(stored).items():
-        _check_types(state, key)
         if state[key] != ours:
-            raise DataError(f"the state given for {stored.folder} {faults[key].format(state[key], ours)}")
-    _check_types(state, "seed", "epoch", "consumed")
+            fault = faults[key].format(state[key], ours)
+            raise DataError(f"the state given for {stored.folder} was saved for {fault}")
     if state["consumed"] > stored.examples(state["epoch"]):
         raise DataError(_DAMAGED)
     return state["seed"], state["epoch"], state["consumed"]
 
 
-def mixture_state(phases: Sequence[PlannedPhase], seed: int, phase: int, consumed: int) -> dict[str, Any]:
-    begun = phases[: phase + (consumed > 0)]
+def mixture_state(
+    sources: Sequence[Source], phases: Sequence[PlannedPhase], seed: int, phase: int, consumed: int
+) -> dict[str, Any]:
+    begun, groups = phases[: phase + (consumed > 0)], _groups(sources)
     return {
         "order_version": ORDER_VERSION,
         "seed": seed,
@@ -61,78 +82,62 @@ def mixture_state(phases: Sequence[PlannedPhase], seed: int, phase: int, consume
         "rows": [plan.rows for plan in phases[:phase]],
         "shares": [_summary(_shares(plan)) for plan in begun],
         "datasets": _summary(_datasets(begun)),
+        **({"groups": groups} if groups else {}),
     }
 
 
-def position_in_mixture(state: Mapping[str, Any], phases: Sequence[PlannedPhase]) -> tuple[int, int, int]:
+def position_in_mixture(
+    state: Mapping[str, Any], sources: Sequence[Source], phases: Sequence[PlannedPhase]
+) -> tuple[int, int, int]:
     """A state's seed, phase and examples consumed; `DataError` unless the phases have the same past."""
-    _check_types(state, "order_version")
-    if state["order_version"] != ORDER_VERSION:
-        raise DataError(f"the state has order version {state['order_version']}; upgrade maskmill")
-    if "epoch" in state:
+    _check(state, _MixtureState)
+    phase, consumed, groups = state["phase"], state["consumed"], state.get("groups") or {}
+    if (len(state["rows"]), len(state["shares"])) != (phase, phase + (consumed > 0)):
+        raise DataError(_DAMAGED)
+    if difference := _difference(state, phases):
+        hint = "; a pattern must match the same folders as then" if groups else ""
+        raise DataError(f"the state was saved for a mixture with another past: {difference}{hint}")
+    for group, now in _groups(sources).items():
+        if groups.get(group, now) != now:
+            note(
+                f"the pattern of {group!r} matched other folders when the run was saved ({groups[group]}; "
+                f"now {now}), which changes later phases"
+            )
+    return state["seed"], phase, consumed
+
+
+def _check(state: Any, kind: type) -> None:
+    """No value is used before it has passed here, so that any damage is a `DataError`."""
+    version = state.get("order_version") if isinstance(state, Mapping) else None
+    if _fits(version, int) and version != ORDER_VERSION:
+        raise DataError(f"the state has order version {version}; upgrade maskmill")
+    if _fits(state, kind):
+        return
+    if _fits(state, _MixtureState):
+        raise DataError("this state was saved for a mixture; give it to a MixtureLoader")
+    if _fits(state, _DatasetState):
         raise DataError(
             "this state was saved for a single dataset, and can't go on in a mixture; give it to a Loader "
             "(start a run that may get more text as a mixture of one source)"
         )
-    _check_types(state, "seed", "phase", "consumed", "rows", "shares", "datasets", "groups")
-    phase, consumed = state["phase"], state["consumed"]
-    if (len(state["rows"]), len(state["shares"])) != (phase, phase + (consumed > 0)):
-        raise DataError(_DAMAGED)
-    if difference := _difference(state, phases):
-        hint = "; a pattern must match the same folders as then" if state.get("groups") else ""
-        raise DataError(f"the state was saved for a mixture with another past: {difference}{hint}")
-    return state["seed"], phase, consumed
+    raise DataError(_DAMAGED)
 
 
-def groups_state(sources: Sequence[Source]) -> dict[str, Any]:
-    """What each pattern matched. It is part of the state only for a mixture with groups."""
-    members = defaultdict[str, list[str]](list)
-    for source in sources:
-        if source.group:
-            members[source.group].append(source.name)
-    groups = {group: f"{len(names)} datasets, hash {_hash(names)}" for group, names in members.items()}
-    return {"groups": groups} if groups else {}
-
-
-def changed_groups(saved: Mapping[str, Any], state: Mapping[str, Any]) -> list[str]:
-    before, now = saved.get("groups") or {}, state.get("groups", {})
-    return [
-        f"the pattern of {group!r} matched other folders when the run was saved ({before[group]}; now {now[group]})"
-        for group in now
-        if before.get(group, now[group]) != now[group]
-    ]
-
-
-def _check_types(state: object, *keys: str) -> None:
-    """No value is used before it has passed here, so that any damage is a `DataError`."""
-
-    def is_count(value: Any) -> bool:
+def _fits(value: Any, kind: Any) -> bool:
+    """Whether a JSON value has that type. An int is a count, and a float a share."""
+    outer, inner = get_origin(kind), get_args(kind)
+    if is_typeddict(kind):
+        fields = kind.__annotations__.items()
+        return isinstance(value, Mapping) and all(_fits(value.get(key), own) for key, own in fields)
+    if outer is UnionType:
+        return any(_fits(value, choice) for choice in inner)
+    if outer is list:
+        return isinstance(value, list | tuple) and all(_fits(item, *inner) for item in value)
+    if outer is dict:
+        return isinstance(value, Mapping) and all(all(map(_fits, item, inner)) for item in value.items())
+    if kind is int:
         return type(value) is int and 0 <= value < 2**64
-
-    def is_text(value: Any) -> bool:
-        return isinstance(value, str)
-
-    def is_share(value: Any) -> bool:
-        return isinstance(value, int | float) and 0 <= value <= 1
-
-    def is_list(value: Any, is_item: Callable[[Any], bool]) -> bool:
-        return isinstance(value, list | tuple) and all(map(is_item, value))
-
-    def is_summary(value: Any, is_item: Callable[[Any], bool]) -> bool:
-        is_named = isinstance(value, Mapping) and len(value) <= _MOST_NAMED
-        return all(is_text(name) and is_item(value[name]) for name in value) if is_named else is_text(value)
-
-    checks: dict[str, Callable[[Any], bool]] = {
-        **dict.fromkeys(["fingerprint", "split", "layout"], is_text),
-        "rows": lambda value: is_list(value, is_count),
-        "shares": lambda value: is_list(value, lambda shares: is_summary(shares, is_share)),
-        "datasets": lambda value: is_summary(value, is_text),
-        "groups": lambda value: (
-            value is None or (isinstance(value, Mapping) and all(map(is_text, value.values())))
-        ),
-    }
-    if not isinstance(state, Mapping) or not all(checks.get(key, is_count)(state.get(key)) for key in keys):
-        raise DataError(_DAMAGED)
+    return isinstance(value, int | float) and 0 <= value <= 1 if kind is float else isinstance(value, kind)
 
 
 def _difference(state: Mapping[str, Any], phases: Sequence[PlannedPhase]) -> str | None:
@@ -158,7 +163,7 @@ def _difference(state: Mapping[str, Any], phases: Sequence[PlannedPhase]) -> str
         if saved != _summary(shares := _shares(plan)):
             detail = ""
             if isinstance(saved, Mapping):
-                name = next(name for name in shares if saved[name] != shares[name])
+                name = max(shares, key=lambda name: saved[name] != shares[name])
                 detail = f" ({name!r} had a share of {saved[name]:.6g}, now {shares[name]:.6g})"
             return f"the weights of phase {plan.number} differ{detail}; restore them, and add a new phase"
     for plan, rows in zip(phases, state["rows"], strict=False):
@@ -180,6 +185,14 @@ def _shares(plan: PlannedPhase) -> dict[str, float]:
 def _datasets(phases: Sequence[PlannedPhase]) -> dict[str, str]:
     splits = {source.name: source.split for plan in phases for source in plan.sources}
     return {name: _hash(identity_of(split)) for name, split in splits.items()}
+
+
+def _groups(sources: Sequence[Source]) -> dict[str, str]:
+    members = defaultdict[str, list[str]](list)
+    for source in sources:
+        if source.group:
+            members[source.group].append(source.name)
+    return {group: f"{len(names)} datasets, hash {_hash(names)}" for group, names in members.items()}
 
 
 def _summary(by_source: Mapping[str, Any]) -> Mapping[str, Any] | str:

@@ -49,7 +49,7 @@ def step_rows(
         found = schedule.step(first, batch_size=batch_size, rank=0, world_size=1)
         return _read(schedule, found, [None], None)
     sources, phases = open_mixture(path)
-    seed, phase, consumed = (seed, 0, 0) if state is None else position_in_mixture(state, phases)
+    seed, phase, consumed = (seed, 0, 0) if state is None else position_in_mixture(state, sources, phases)
     steps_before = 0
     for order in phase_orders(phases, seed, phase):
         first = consumed + (step - steps_before) * batch_size

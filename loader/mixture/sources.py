@@ -67,6 +67,13 @@ class PlannedPhase:
             return Rate(given[0], given[1], self.rows)
         return Rate(given, given, self.rows) if given else None
 
+    def check_fills(self, step_rows: int, option: str) -> None:
+        if self.rows < step_rows:
+            raise UsageError(
+                f"phase {self.number} has {self.rows} rows, fewer than one step's {step_rows}; "
+                f"lower {option}, or give the phase more tokens"
+            )
+
     def tokens_at(self, consumed: int) -> int:
         """The run's tokens after so many of this phase's examples, counting each as an average row."""
         return self.tokens_before + round(consumed * self.tokens_a_row)
