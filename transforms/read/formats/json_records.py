@@ -291,5 +291,5 @@ def _converted(value: Any, paths: list[Path], tally: Tally) -> Any:
 def _integers(items: list[Any]) -> Ids | None:
     try:
         return as_ids(np.frombuffer(array("q", msgspec.convert(items, list[int])), np.int64))
-    except (msgspec.ValidationError, OverflowError):
+    except (*_FAILURES, OverflowError):
         return None

@@ -4,6 +4,7 @@ import random
 import pytest
 
 from maskmill.schemas.tally import BadRecord
+from maskmill.transforms.read.streams import limits
 from support.corpora import DOCUMENTS, as_json, as_jsonl, read, refusal
 
 
@@ -118,3 +119,15 @@ def test_a_large_string_is_decoded_as_a_small_one_is(save, ensure_ascii):
     unit = "".join(draw.choices(["😀", "é", "\\", '"', "\n", "u", "word"], k=1001))
     documents = ["a", *(f"{'x' * shift}{unit * 2200}x" for shift in (1, 4, 8)), "b"]
     assert read(save("a.jsonl", as_jsonl(documents, ensure_ascii=ensure_ascii))).documents == documents
+
+
+def test_a_lone_surrogate_in_a_list_is_replaced_too(save):
+    result = read(save("a.jsonl", lines(*[{"text": ["a\ud800", "b"], "tags": ["\udc00"]}] * 2)))
+    assert result.documents == ["a\ufffd\n\nb"] * 2
+    assert result.tally.counts["in.lone_surrogates_replaced"] == 2
+
+
+def test_a_record_of_too_many_values_is_refused_before_it_is_parsed(save, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_JSON_VALUES", 100)
+    path = save("a.jsonl", lines({"text": ["a b"] * 90}, {"text": ["a b"] * 101}))
+    assert "line 2: the record is over the limit of 100 values" in refusal(path)
