@@ -2,7 +2,7 @@
 
 The build starts one *launcher*, which runs the job and forks workers for each stage. So they share the time and the
 memory of the imports and the tokenizer. Events and errors come back through pipes. All of these processes end as soon
-as the build closes their standard input, or is killed.
+as the build closes one more pipe, the *lifeline*, or is killed.
 """
 
 import contextlib
@@ -28,7 +28,9 @@ from maskmill.transforms.runtime.monitor import Event, events_to
 #: The `maskmill` command sets this. A user's program may have threads and handlers that a fork must not inherit.
 may_fork = False
 
-_workers: set[int] = set()  # in the launcher
+# In the launcher:
+_workers: set[int] = set()
+_lifeline = -1
 
 
 def launch(job: Callable[[], None], listener: Callable[[Event], object], *, uses_store: bool) -> None:
@@ -39,12 +41,13 @@ def launch(job: Callable[[], None], listener: Callable[[Event], object], *, uses
     """
     with contextlib.ExitStack() as stack:
         log = stack.enter_context(tempfile.TemporaryFile())
-        (their_input, lifeline), (events, their_events) = _pipe(stack), _pipe(stack)
-        with their_input, their_events:
+        (their_lifeline, lifeline), (events, their_events) = _pipe(stack), _pipe(stack)
+        with their_lifeline, their_events:
+            pipes = their_lifeline.fileno(), their_events.fileno()
             if may_fork and not uses_store:
-                wait = _fork_launcher(job, their_input, their_events, log, lifeline)
+                wait = _fork_launcher(job, pipes, log, lifeline)
             else:
-                wait = _spawn_launcher(job, their_input, their_events, log)
+                wait = _spawn_launcher(job, pipes, log)
         try:
             for event in _unpickled(events):
                 if event[0] == "error":
@@ -91,22 +94,20 @@ def forked_map(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any
 
 
 def _fork_launcher(
-    job: Callable[[], None], stdin: BinaryIO, events: BinaryIO, log: BinaryIO, lifeline: BinaryIO
+    job: Callable[[], None], pipes: tuple[int, int], log: BinaryIO, lifeline: BinaryIO
 ) -> Callable[[], int]:
     if launcher := os.fork():
         return functools.partial(_status_of, launcher)
     try:
         lifeline.close()
-        for standard, file in enumerate((stdin, log, log)):
-            os.dup2(file.fileno(), standard)
-        _serve(job, events.fileno())
+        for output in (1, 2):
+            os.dup2(log.fileno(), output)
+        _serve(job, *pipes)
     finally:
         os._exit(1)
 
 
-def _spawn_launcher(
-    job: Callable[[], None], stdin: BinaryIO, events: BinaryIO, log: BinaryIO
-) -> Callable[[], int]:
+def _spawn_launcher(job: Callable[[], None], pipes: tuple[int, int], log: BinaryIO) -> Callable[[], int]:
     paths = [*filter(None, [os.environ.get("PYTHONPATH")]), *map(os.path.abspath, sys.path)]
     settings = {
         "PYTHONPATH": os.pathsep.join(paths),
@@ -116,11 +117,10 @@ def _spawn_launcher(
     with tempfile.TemporaryFile() as pickled:
         pickle.dump(job, pickled, pickle.HIGHEST_PROTOCOL)
         pickled.seek(0)
-        files = pickled.fileno(), events.fileno()
+        files = pickled.fileno(), *pipes
         code = f"from {__name__} import _main; _main{files}"
         return subprocess.Popen(
             [sys.executable, "-P", "-c", code],
-            stdin=stdin,
             stdout=log,
             stderr=log,
             pass_fds=files,
@@ -128,14 +128,17 @@ def _spawn_launcher(
         ).wait
 
 
-def _main(pickled: int, events: int) -> None:
+def _main(pickled: int, *pipes: int) -> None:
     import_beam(with_connectors=False)
     with open(pickled, "rb") as file:
         job = pickle.load(file)
-    _serve(job, events)
+    _serve(job, *pipes)
 
 
-def _serve(job: Callable[[], None], events: int) -> None:
+def _serve(job: Callable[[], None], lifeline: int, events: int) -> None:
+    global _lifeline
+    _lifeline = lifeline
+
     def send(event: Event) -> None:
         os.write(events, pickle.dumps(event))  # a short write to a pipe is never mixed with another
 
@@ -151,10 +154,10 @@ def _serve(job: Callable[[], None], events: int) -> None:
 
 @contextlib.contextmanager
 def _as_child() -> Iterator[None]:
-    """Never returns to the parent's code, and exits at the end of standard input."""
+    """Never returns to the parent's code, and exits when the lifeline closes."""
 
     def exit_with_build() -> NoReturn:
-        os.read(0, 1)
+        os.read(_lifeline, 1)
         _exit(1)
 
     try:

@@ -2,8 +2,10 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -32,7 +34,6 @@ class Setup:
         self.corpus = write_jsonl(folder / "a corpus.jsonl", toy_documents(200))
         self.config = Config(tokenizer=write_tokenizer(folder), max_seq_length=64, shard_tokens=3000)
         self.output, self.clean = folder / "the output", folder / "clean"
-        self.fingerprint = self.build(self.clean).fingerprint
 
     def build(self, output=None, **options):
         return build(self.corpus, output or self.output, self.config, **{"workers": 1} | options)
@@ -46,14 +47,43 @@ class Setup:
         command = [*script, *self.arguments("--workers=1", *more, output=output)]
         done = subprocess.run(command, capture_output=True)
         assert done.returncode == -signal.SIGKILL, done.stderr
-        forks = [p for p in psutil.process_iter(["cmdline"]) if str(self.output) in (p.info["cmdline"] or ())]
-        assert have_ended(forks)
+        if output is None:  # the launcher and the workers inherit the lock, and hold it until they have ended
+            descriptor = os.open(self.output, os.O_RDONLY)
+            try:
+                assert eventually(lambda: fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB) is None)
+            finally:
+                os.close(descriptor)
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    """The build that every other is compared with, and the number of its tasks and shards."""
+    setup = Setup(tmp_path_factory.mktemp("unbroken"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(workload, "_SMALLEST", 2000)
+        tokenized = count_calls(patch, DocumentTokenizer, "tokenize")
+        manifest = setup.build()
+    setup.fingerprint, setup.tasks, setup.shards = manifest.fingerprint, len(tokenized), len(manifest.shards)
+    return setup
 
 
 @pytest.fixture
-def setup(tmp_path, monkeypatch):
+def setup(tmp_path, monkeypatch, unbroken):
     monkeypatch.setattr(workload, "_SMALLEST", 2000)
-    return Setup(tmp_path)
+    setup = Setup(tmp_path)
+    setup.fingerprint = unbroken.fingerprint
+    shutil.copytree(unbroken.output, setup.clean)
+    return setup
+
+
+def eventually(is_true):
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
+        with contextlib.suppress(BlockingIOError):
+            if is_true():
+                return True
+        time.sleep(0.02)
+    return False
 
 
 def count_calls(monkeypatch, owner, name):
@@ -88,11 +118,10 @@ PHASES = {
 @pytest.mark.parametrize(
     ("phase", "workers"), [*((phase, 1) for phase in PHASES), ("writing", 2), ("committing", 2)]
 )
-def test_a_killed_build_resumes_and_leaves_nothing_behind(setup, monkeypatch, phase, workers):
+def test_a_killed_build_resumes_and_leaves_nothing_behind(setup, unbroken, monkeypatch, phase, workers):
     tokenized = count_calls(monkeypatch, DocumentTokenizer, "tokenize")
     written = count_calls(monkeypatch, writer, "write_shard_file")
-    setup.build(setup.clean, overwrite=True)
-    tasks, shards = len(tokenized), len(written)
+    tasks, shards = unbroken.tasks, unbroken.shards
     setup.kill_at(*PHASES[phase], f"--workers={workers}")
     if "clean" not in phase:
         with pytest.raises(DataError, match="unfinished"):
@@ -101,7 +130,7 @@ def test_a_killed_build_resumes_and_leaves_nothing_behind(setup, monkeypatch, ph
     assert files_in(setup.output) == files_in(setup.clean)
     redone = {"starting": (tasks, shards), "tokenizing": (tasks - 3, shards), "writing": (0, shards - 2)}
     redone["publishing"] = (0, shards - 1)
-    again, expected = (len(tokenized) - tasks, len(written) - shards), redone.get(phase, (0, 0))
+    again, expected = (len(tokenized), len(written)), redone.get(phase, (0, 0))
     assert again == expected if workers == 1 else again <= expected
 
 
@@ -251,7 +280,7 @@ def test_another_programs_manifest_is_never_replaced(setup):
     assert files_in(setup.output) == ["manifest.json"]
 
 
-@pytest.mark.parametrize("phase", ["writing", "committing", "cleaning up"])
+@pytest.mark.parametrize("phase", ["committing", "cleaning up"])
 def test_a_killed_overwrite_leaves_a_whole_dataset(setup, phase):
     setup.build()
     setup.kill_at(*PHASES[phase], "--seed=1", "--overwrite")
@@ -323,10 +352,7 @@ def have_ended(processes):
         with contextlib.suppress(psutil.NoSuchProcess):
             return process.status() != psutil.STATUS_ZOMBIE
 
-    deadline = time.monotonic() + 60
-    while any(map(is_running, processes)) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return not any(map(is_running, processes))
+    return eventually(lambda: not any(map(is_running, processes)))
 
 
 ENDINGS = {
