@@ -8,6 +8,7 @@ def save(tmp_path):
     def save(name, content):
         path = tmp_path / name
         path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)  # overwriting waits for the disk on ext4
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
 
