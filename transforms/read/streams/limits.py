@@ -10,7 +10,7 @@ BATCH_BYTES = 1 << 20
 #: The slices of a compressed file get its content in stripes of about this size.
 STRIPE_BYTES = 1 << 20
 
-#: text8 is 100 MB on one line. A record at this limit takes 1 to 2 GB to read.
+#: text8 is 100 MB on one line. A record at this limit takes 1 to 2.5 GB to read.
 MAX_RECORD_BYTES = 256 << 20
 #: The JSON parser stops at Python's recursion limit, which leaves at least this many levels.
 SAFE_JSON_DEPTH = 500

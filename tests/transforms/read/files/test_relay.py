@@ -4,6 +4,7 @@ import concurrent.futures
 import errno
 import fcntl
 import gzip
+import multiprocessing
 from pathlib import Path
 
 import pytest
@@ -145,11 +146,13 @@ def test_a_build_that_stops_amid_a_shared_file_resumes_with_any_workers(save, tm
         Config(tokenizer=write_tokenizer(tmp_path), max_seq_length=64),
     )
     expected = build(save("a.jsonl", data), tmp_path / "plain", config, workers=1)
-    path, calls, tokenize = save("b.jsonl.gz", gzip.compress(data)), [], DocumentTokenizer.tokenize
+    path, tokenize = save("b.jsonl.gz", gzip.compress(data)), DocumentTokenizer.tokenize
+    calls = multiprocessing.get_context("fork").Value("i")  # shared with the workers
 
     def third_fails(*arguments, **options):
-        calls.append(1)
-        if len(calls) == 3:
+        with calls.get_lock():
+            calls.value = count = calls.value + 1
+        if count == 3:
             raise MaskmillError("stopped")
         return tokenize(*arguments, **options)
 

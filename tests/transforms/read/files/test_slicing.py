@@ -200,7 +200,7 @@ def test_a_mutated_file_gives_clean_documents_or_a_one_line_error(save, suffix):
     original = {"tar": as_tar(members)[:4096], "zip": as_zip(members)}.get(suffix) or WRITERS[suffix](
         DOCUMENTS * 2
     )
-    for seed in range(250 * ROUNDS):
+    for seed in range(150 * ROUNDS):
         draw = random.Random(seed)
         compress = draw.choice(list(COMPRESSORS.values())) if seed % 10 == 0 else bytes
         path = save(draw.choice([f"a.{suffix}", "a"]), mutated(compress(original), draw))

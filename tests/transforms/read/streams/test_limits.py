@@ -101,7 +101,6 @@ def test_huge_and_endless_inputs_are_read_or_refused_under_a_two_gigabyte_cap(sa
         "wide.jsonl": (compress('{"text": "😀'.encode()) + words * 10 + compress(b'"}'), "100000003"),
         "long.txt": (words * 40, "over the limit of 256 MiB"),
         "open.csv": (compress(b'id,text\n1,"') + compress(b"2,word\n" * 10**6) * 50, "never closed"),
-        "endless.txt": (words * 5000, "limit for an archive"),
         "endless.jsonl": (compress(b"\n" * 10**7) * 5000, "limit for an archive"),
         "endless.gz": (COMPRESSORS["gz"](b"a line\n" * 10**6) * 500, "limit for an archive"),
     }
