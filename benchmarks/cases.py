@@ -15,7 +15,7 @@ class Case:
     options: tuple[str, ...] = ()
     peer: str | None = None  # a name in peers.py
     old_tokenizers: bool = False
-    #: Or "distinct", "multilingual", "sentences", "mds ids", "parquet ids", or one file: "", ".gz", ".zst"
+    #: Or "distinct", "unspaced", "sentences", "mds ids", "parquet ids", or one file: "", ".gz", ".zst"
     form: str = "json lines"
     scale: float = 0.25  # times --megabytes
     values: int = 0  # if any, the records have a field "source" with so many
@@ -64,13 +64,10 @@ def tables() -> dict[str, list[Row]]:
             *_on_both_versions("ModernBERT", Case(MODERNBERT), Case()),
             *_on_both_versions("XLM-R", Case(XLM_R), Case()),
         ],
-        "multilingual": [
-            Row(
-                "nanotoken",
-                peer := Case(MULTILINGUAL_BERT, peer="nanotoken", form="multilingual", scale=0.05),
-            ),
-            *_on_both_versions("multilingual BERT", dataclasses.replace(peer, peer=None), peer),
-            *_on_both_versions("XLM-R", Case(XLM_R, form="multilingual", scale=0.05)),
+        "unspaced": [
+            *_without_spaces("XLM-R", XLM_R, "tokenizers"),
+            *_without_spaces("mBERT", MULTILINGUAL_BERT, "nanotoken"),
+            *_without_spaces("ModernBERT", MODERNBERT, "gigatoken"),
         ],
         "one-file": [
             Row("16 plain files", sixteen),
@@ -151,6 +148,12 @@ def _beside_peer(title: str, tokenizer: str, name: str) -> list[Row]:
         Row(f"{title}: maskmill, `--dupe-factor 0`", Case(tokenizer, ("--dupe-factor=0",), scale=1), peer),
         Row(f"{title}: maskmill, 10 masks", Case(tokenizer, scale=1), peer),
     ]
+
+
+def _without_spaces(title: str, tokenizer: str, name: str) -> list[Row]:
+    own = Case(tokenizer, form="unspaced", scale=0.2)
+    peer = dataclasses.replace(own, peer=name)
+    return [Row(f"{title}: {name}", peer), Row(f"{title}: maskmill, 10 masks", own, peer)]
 
 
 def _on_both_versions(title: str, case: Case, against: Case | None = None) -> list[Row]:

@@ -153,6 +153,22 @@ class Corpora:
 
         return self._written(f"{megabytes:g}-mb-distinct", write)
 
+    def spliced(self, megabytes: float) -> Path:
+        """For text without spaces. A document is stretches of 3 to 9 characters of one input, so few clauses repeat."""
+
+        def write(folder: Path) -> None:
+            draw, left = random.Random(0), megabytes * 1e6
+            inputs = ["".join(Corpora([path], folder).documents) for path in self._inputs]
+            for number, source in enumerate(itertools.cycle(inputs)):
+                starts = (draw.randrange(len(source) - 9) for _ in range(draw.randrange(100, 500)))
+                text = "".join(source[at : at + draw.randint(3, 9)] for at in starts)
+                with open(folder / f"{number % _FILES:02}.jsonl", "a", encoding="utf-8") as file:
+                    file.write(json.dumps({"text": text}, ensure_ascii=False) + "\n")
+                if (left := left - len(text.encode())) <= 0:
+                    return
+
+        return self._written(f"{megabytes:g}-mb-spliced", write)
+
     def unrelated(self, megabytes: float) -> Path:
         """The text backwards, so that it shares next to no run of words with the corpus."""
 

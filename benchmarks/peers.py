@@ -67,12 +67,31 @@ def native(library: str, files: list[str], name: str, output: str) -> None:
     np.asarray(offsets).tofile(f"{output}/offsets")
 
 
+def bare_tokenizers(files: list[str], name: str, output: str) -> None:
+    """tokenizers 1.x on all cores, a file at a time, then a dump of the ids. For Unigram, which the others lack."""
+    import msgspec
+    import numpy as np
+    import tokenizers
+    from huggingface_hub import hf_hub_download
+
+    tokenizer = tokenizers.Tokenizer.from_file(hf_hub_download(name, "tokenizer.json")).compile()
+    os.makedirs(output)
+    with open(f"{output}/ids", "wb") as ids:
+        for file in files:
+            texts = [
+                record["text"] for record in msgspec.json.Decoder().decode_lines(Path(file).read_bytes())
+            ]
+            for encoding in tokenizer.encode_batch(texts, add_special_tokens=False):
+                ids.write(np.from_dlpack(encoding.ids_dlpack))
+
+
 if __name__ == "__main__":
     peer, corpus, tokenizer_name, output_folder, core_count = sys.argv[1:]
     paths = sorted(map(str, Path(corpus).iterdir()))
     {
         "hugging-face": lambda: hugging_face(paths, tokenizer_name, output_folder, int(core_count)),
         "datatrove": lambda: datatrove(paths, tokenizer_name, output_folder, int(core_count)),
+        "tokenizers": lambda: bare_tokenizers(paths, tokenizer_name, output_folder),
         "nanotoken": lambda: native(peer, paths, tokenizer_name, output_folder),
         "gigatoken": lambda: native(peer, paths, tokenizer_name, output_folder),
     }[peer]()

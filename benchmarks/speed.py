@@ -42,7 +42,7 @@ class Bench:
         self._arguments, self._output = arguments, scratch / "output"
         folder = arguments.corpora or scratch
         self.corpora = Corpora(arguments.inputs, folder / "main")
-        self._multilingual = Corpora(arguments.multilingual, folder / "multilingual")
+        self._unspaced = Corpora(arguments.unspaced, folder / "unspaced")
 
     def in_turns(self, chosen: list[Case]) -> dict[Case, Measured]:
         """Each case's median times and highest memory. They take turns, so a slow spell of the machine meets all."""
@@ -77,7 +77,8 @@ class Bench:
         return measured
 
     def _command(self, case: Case) -> list[str]:
-        python = self._arguments.peer_python if case.peer or case.old_tokenizers else sys.executable
+        is_own = case.peer in (None, "tokenizers") and not case.old_tokenizers
+        python = sys.executable if is_own else self._arguments.peer_python
         corpus, output = str(self._corpus(case)), str(self._output)
         if case.peer:
             return [
@@ -101,8 +102,10 @@ class Bench:
             return self.corpora.tiny_files(case.tiny_documents, case.form)
         if case.values:
             return self.corpora.with_sources(megabytes, case.values)
-        if case.form in ("json lines", "multilingual"):
-            return (self._multilingual if case.form == "multilingual" else self.corpora).json_lines(megabytes)
+        if case.form == "json lines":
+            return self.corpora.json_lines(megabytes)
+        if case.form == "unspaced":
+            return self._unspaced.spliced(megabytes)
         if case.form.endswith(" ids"):
             return self.corpora.token_ids(megabytes, case.tokenizer, case.form.split()[0])
         if case.form == "distinct":
@@ -178,7 +181,9 @@ def check_fingerprints(measured: dict[Case, Measured]) -> None:
 def parse_arguments(names: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("inputs", nargs="+", help="files, folders or globs of text")
-    parser.add_argument("--multilingual", nargs="+", default=[], help="the inputs of the multilingual table")
+    parser.add_argument(
+        "--unspaced", nargs="+", default=[], help="files of Chinese, Japanese or Thai, one language each"
+    )
     parser.add_argument(
         "--peer-python", required=True, help="has maskmill, tokenizers 0.23, the peers and py-spy"
     )
@@ -190,10 +195,10 @@ def parse_arguments(names: list[str]) -> argparse.Namespace:
     parser.add_argument("--corpora", type=Path, help="a folder that keeps the corpora for the next run")
     parser.add_argument("--chart", type=Path, help="an SVG file to write")
     arguments = parser.parse_args()
-    if "multilingual" in arguments.tables and not arguments.multilingual:
+    if "unspaced" in arguments.tables and not arguments.unspaced:
         if arguments.tables is not names:
-            parser.error("the multilingual table needs --multilingual")
-        arguments.tables = [name for name in names if name != "multilingual"]
+            parser.error("the table unspaced needs --unspaced")
+        arguments.tables = [name for name in names if name != "unspaced"]
     return arguments
 
 
