@@ -8,27 +8,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from maskmill.transforms.numeric.arrays import Bytes, Floats, Int32s, Int64s, UInt32s, bounds_of, lengths_of
+from maskmill.transforms.numeric.arrays import Floats, Int32s, Int64s, UInt32s, bounds_of, lengths_of
 from maskmill.transforms.numeric.compiled import helper, lean_kernel, signed
+from maskmill.transforms.tokenize.encoding.characters import code_points
 from maskmill.transforms.tokenize.encoding.edges import NONE, edges_of, follow
 from maskmill.transforms.tokenize.encoding.joined import IdLists
 from maskmill.transforms.tokenize.encoding.splitting import Parts
 from maskmill.transforms.tokenize.tokenizer.definition import BYTE_ALPHABET
 
-LONGEST_PART = 512  # in bytes; BPE takes time by its square
+_LONGEST_PART = 512  # for BPE, in bytes, as it takes time by their square
 START, _CONTINUATION = -1, -2  # the roots of a trie
 
 
 class ModelKernel(NamedTuple):
     kernel: Callable[..., None]
     tables: tuple[Any, ...]
-    make_scratch: Callable[[], tuple[Any, ...]] = tuple
+    make_scratch: Callable[[Parts], tuple[Any, ...]] = lambda _: ()
+    ids_for_a_character: int = 1  # at most
 
     def encode(self, parts: Parts) -> IdLists:
-        ids = np.empty(int(parts.stops.max(initial=0)), np.uint32)  # at most one for each byte
+        ids = np.empty(int(parts.stops.max(initial=0)) * self.ids_for_a_character, np.uint32)
         bounds = np.zeros(len(parts.starts) + 1, np.uint32)
-        self.kernel(*parts, *self.tables, *self.make_scratch(), ids, bounds)
-        return IdLists(ids, bounds)
+        self.kernel(*parts, *self.tables, *self.make_scratch(parts), ids, bounds)
+        return IdLists(ids[: bounds[-1]], bounds)
 
 
 def wordpiece(model: dict[str, Any]) -> ModelKernel | None:
@@ -52,19 +54,17 @@ def byte_level_bpe(model: dict[str, Any]) -> ModelKernel | None:
     rights = np.array([vocab[right] for _, right in merges], np.uint32)
     merged = np.array([vocab[left + right] for left, right in merges], np.int64)
     pairs = edges_of(~lefts, rights, np.arange(len(merges) + 1))
-    return pairs and ModelKernel(_bpe, (*pairs, byte_ids, merged), lambda: (np.empty(LONGEST_PART),))
+    return pairs and ModelKernel(_bpe, (*pairs, byte_ids, merged), lambda _: (np.empty(_LONGEST_PART),), 4)
 
 
 def spell(tokens: list[str]) -> tuple[UInt32s, Int64s]:
-    """The tokens' bytes end to end, and their bounds."""
-    utf8 = np.frombuffer("".join(tokens).encode(), np.uint8)
-    character_starts = np.append(np.flatnonzero(utf8 & 0xC0 != 0x80), len(utf8))
-    return utf8.astype(np.uint32), character_starts[bounds_of(lengths_of(tokens))]
+    """The tokens' code points end to end, and their bounds."""
+    return code_points("".join(tokens)).copy(), bounds_of(lengths_of(tokens))
 
 
 @lean_kernel
 def _wordpiece(
-    utf8: Bytes,
+    codes: UInt32s,
     starts: Int64s,
     stops: Int64s,
     keys: Int64s,
@@ -75,14 +75,14 @@ def _wordpiece(
     ids: UInt32s,
     bounds: UInt32s,
 ) -> None:
-    """Takes the longest token again and again. If none fits somewhere, the whole part is unknown."""
+    """Takes the longest token again and again. If none fits somewhere, or the part is too long, it is unknown."""
     filled = 0
     for part in range(len(starts)):
         at, stop = starts[part], stops[part]
-        while at < stop and stop - starts[part] <= longest:
+        while at < stop:
             node, token = START if at == starts[part] else _CONTINUATION, NONE
-            for position in range(at, stop):
-                node = follow(keys, node, signed(utf8[position]))
+            for position in range(at, stop if stop - starts[part] <= longest else at):
+                node = follow(keys, node, signed(codes[position]))
                 if keys[node] == 0:
                     break
                 if tokens[node] != NONE:
@@ -96,7 +96,7 @@ def _wordpiece(
 
 @lean_kernel
 def _bpe(
-    utf8: Bytes,
+    codes: UInt32s,
     starts: Int64s,
     stops: Int64s,
     keys: Int64s,
@@ -109,10 +109,16 @@ def _bpe(
 ) -> None:
     """Starts from bytes, and merges the leftmost pair of the lowest rank until no pair has one."""
     for part in range(len(starts)):
-        tokens, count = ids[bounds[part] :], stops[part] - starts[part]
-        is_sure = count <= LONGEST_PART
+        tokens, count = ids[bounds[part] :], 0
+        for code in codes[starts[part] : stops[part]]:
+            more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)  # UTF-8's bytes after the first
+            tokens[count] = (0xFF80 >> more) & 0xFF | code >> 6 * more if more else code
+            for i in range(1, more + 1):
+                tokens[count + i] = 0x80 | (code >> 6 * (more - i)) & 0x3F
+            count += more + 1
+        is_sure = count <= _LONGEST_PART
         for i in range(count):
-            tokens[i] = token = byte_ids[utf8[starts[part] + i]]
+            tokens[i] = token = byte_ids[tokens[i]]
             is_sure &= token != NONE
         count *= is_sure
         for i in range(count - 1):

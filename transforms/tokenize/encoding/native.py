@@ -3,8 +3,6 @@
 A word goes through the library's three stages: characters.py normalises, splitting.py pre-tokenizes and models.py
 or unigram.py finds the tokens. The library gets every word that a stage isn't sure of, and every word of a tokenizer
 that is not built like BERT, RoBERTa, ModernBERT, XLM-R or ALBERT.
-
-A kernel is a risk, so it runs only where it saves 15% of a build. With tokenizers 1.x, only Unigram's does.
 """
 
 import itertools
@@ -15,7 +13,7 @@ import numpy as np
 
 from maskmill.schemas.errors import DataError
 from maskmill.transforms.tokenize.encoding import characters, models, splitting, unigram
-from maskmill.transforms.tokenize.encoding.characters import SIMPLE_CHARACTERS, WHITESPACE, CharacterTable
+from maskmill.transforms.tokenize.encoding.characters import WHITESPACE, CharacterTable, simple_characters
 from maskmill.transforms.tokenize.encoding.joined import IdLists, JoinedTexts
 from maskmill.transforms.tokenize.encoding.library import Library, is_version_0, normal_forms
 from maskmill.transforms.tokenize.tokenizer.definition import Definition, added_tokens, steps
@@ -43,16 +41,13 @@ _FAMILIES = {
     ),
 }
 # A second guard, against a version of the library that reads the definition differently.
-_PROBE = [
-    *b" It's|We'll've| 'tis|  two|\n\n\tthree|end \r\n| 1,000.5km| (re-)Tokenizing".split(b"|"),
-    *(f"a{c}1{c}.".encode() for c in SIMPLE_CHARACTERS[:1000] + SIMPLE_CHARACTERS[1000::50]),
-]
+_PROBE = " It's|We'll've| 'tis|  two|\n\n\tthree|end \r\n| 1,000.5km| (re-)Tokenizing| ที่น้ำ|\u3000中\xa0 文。| हिन्दी"
 
 
 def native_encoder(definition: Definition, library: Library) -> Callable[[JoinedTexts], IdLists] | None:
     """A quicker `library.encode_words`, if there is one for this definition, which must allow cuts."""
-    if not (is_version_0() or definition["model"]["type"] == "Unigram"):
-        return None
+    if definition["model"]["type"] == "BPE" and not is_version_0():
+        return None  # 1.x is about as fast as our kernel on words, and twice as fast on text without spaces
     splitters = steps(definition.get("pre_tokenizer"))
     family = _FAMILIES.get((definition["model"]["type"], *(step["type"] for step in splitters)))
     if family is None or (family.style == splitting.METASPACE and not _is_usual_metaspace(splitters[-1])):
@@ -76,7 +71,10 @@ def native_encoder(definition: Definition, library: Library) -> Callable[[Joined
             left, library.encode_words(left_words), numbers, np.arange(len(words.bounds), dtype=np.uint32)
         )
 
-    probe = JoinedTexts.join(_PROBE)
+    sample = simple_characters()[:1000] + simple_characters()[1000::50]
+    probe = JoinedTexts.join(
+        [word.encode() for word in (*_PROBE.split("|"), *(f"a{c}1{c}." for c in sample))]
+    )
     try:
         agrees = all(map(np.array_equal, encode_words(probe), library.encode_words(probe)))
     except DataError:  # it has no unknown token, and the corpus may well need none
@@ -101,10 +99,11 @@ def _character_table(definition: Definition, family: _Family, adds_space: bool) 
     ]
     if any("\x7f" in content for content in added):
         return None
+    simple = simple_characters()
     marks = dict.fromkeys(map(ord, family.marked), "▁")
-    forms = normal_forms(normalizer, [*SIMPLE_CHARACTERS, *added])
+    forms = normal_forms(normalizer, [*simple, *added])
     if marks:
         forms = [form.translate(marks) for form in forms]
-    forms, normal_added = forms[: len(SIMPLE_CHARACTERS)], forms[len(SIMPLE_CHARACTERS) :]
+    forms, normal_added = forms[: len(simple)], forms[len(simple) :]
     avoided = [*added, *normal_added, *(step["pattern"]["String"] for step in replaces)]
     return CharacterTable(forms, family.class_of, avoided, adds_space=adds_space)

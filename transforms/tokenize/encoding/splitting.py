@@ -14,9 +14,9 @@ _S, _T, _M, _D, _R, _V, _L, _E = b"stmdrvle"
 
 
 class Parts(NamedTuple):
-    """Part i is `utf8[starts[i]:stops[i]]`, and never empty."""
+    """Part i is `codes[starts[i]:stops[i]]`, and never empty."""
 
-    utf8: Bytes
+    codes: UInt32s
     starts: Int64s
     stops: Int64s
 
@@ -26,12 +26,12 @@ def split(words: Normalised, style: int, *, drops_spaces: bool) -> tuple[Parts, 
     starts, stops = np.empty((2, int(words.bounds[-1]) + 1), np.int64)
     first_parts = np.empty_like(words.bounds)
     count = _split(*words, style, drops_spaces, starts, stops, first_parts)
-    return Parts(words.utf8, starts[:count], stops[:count]), first_parts
+    return Parts(words.codes, starts[:count], stops[:count]), first_parts
 
 
 @lean_kernel
 def _split(
-    utf8: Bytes,
+    codes: UInt32s,
     classes: Bytes,
     bounds: UInt32s,
     style: int,
@@ -45,11 +45,11 @@ def _split(
         at, end = signed(bounds[word]), signed(bounds[word + 1])
         while at < end:
             if style == BERT:
-                stop = _bert_stop(utf8, classes, at, end)
+                stop = _bert_stop(classes, at, end)
             elif style == BYTE_LEVEL:
-                stop = _byte_level_stop(utf8, classes, at, end)
+                stop = _byte_level_stop(codes, classes, at, end)
             else:
-                stop = _metaspace_stop(utf8, classes, at, end)
+                stop = _metaspace_stop(classes, at, end)
             starts[count], stops[count] = at, stop
             count += not (drops_spaces and classes[stop - 1] == SPACE)
             at = stop
@@ -58,24 +58,24 @@ def _split(
 
 
 @helper
-def _bert_stop(utf8: Bytes, classes: Bytes, at: int, end: int) -> int:
+def _bert_stop(classes: Bytes, at: int, end: int) -> int:
     """One punctuation mark, or a run of letters, or of whitespace."""
     stop = at + 1
-    while stop < end and classes[stop] == classes[at] and (classes[at] != OTHER or utf8[stop] & 0xC0 == 0x80):
+    while stop < end and classes[stop] == classes[at] and classes[at] != OTHER:
         stop += 1
     return stop
 
 
 @helper
-def _byte_level_stop(utf8: Bytes, classes: Bytes, at: int, end: int) -> int:
+def _byte_level_stop(codes: UInt32s, classes: Bytes, at: int, end: int) -> int:
     r"""GPT-2's pattern: 's|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"""
-    if utf8[at] == _APOSTROPHE and at + 1 < end:
-        first, second = utf8[at + 1], utf8[at + 2] if at + 2 < end else 0
+    if codes[at] == _APOSTROPHE and at + 1 < end:
+        first, second = codes[at + 1], codes[at + 2] if at + 2 < end else 0
         if (first == _S) | (first == _T) | (first == _M) | (first == _D):
             return at + 2
         if ((first == _R) | (first == _V)) & (second == _E) | (first == _L) & (second == _L):
             return at + 3
-    run_class = classes[at + 1] if utf8[at] == 0x20 and at + 1 < end else classes[at]
+    run_class = classes[at + 1] if codes[at] == 0x20 and at + 1 < end else classes[at]
     stop = at + 1
     while stop < end and classes[stop] == run_class:
         stop += 1
@@ -84,9 +84,9 @@ def _byte_level_stop(utf8: Bytes, classes: Bytes, at: int, end: int) -> int:
 
 
 @helper
-def _metaspace_stop(utf8: Bytes, classes: Bytes, at: int, end: int) -> int:
+def _metaspace_stop(classes: Bytes, at: int, end: int) -> int:
     """Up to the next ▁."""
     stop = at + 1
-    while stop < end and (classes[stop] != SPACE or utf8[stop] & 0xC0 == 0x80):
+    while stop < end and classes[stop] != SPACE:
         stop += 1
     return stop

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from maskmill.schemas import Config
-from maskmill.transforms.tokenize.encoding.characters import SIMPLE_CHARACTERS
+from maskmill.transforms.tokenize.encoding.characters import simple_characters
 from maskmill.transforms.tokenize.encoding.library import Library, hide_special_tokens, is_version_0
 from maskmill.transforms.tokenize.encoding.native import native_encoder
 from maskmill.transforms.tokenize.tokenizer.loading import load_tokenizer
@@ -41,7 +41,7 @@ def encode_natively(path, words):
     definition, separator = hide_special_tokens(json.loads(tokenizer.definition), tokenizer.vocabulary)
     library, left = Library(definition, separator, tokenizer.vocabulary.special_ids.mask, np.uint16), []
     encode_words, by_library = native_encoder(definition, library), library.encode_words
-    if not is_version_0() and definition["model"]["type"] != "Unigram":
+    if not is_version_0() and definition["model"]["type"] == "BPE":
         assert encode_words is None
         pytest.skip("tokenizers 1.x is about as fast as this kernel, which then isn't used")
     library.encode_words = lambda words: (left.append(len(words.bounds) - 1), by_library(words))[1]
@@ -55,7 +55,32 @@ def test_a_model_gives_the_librarys_ids_and_seldom_gives_up(tmp_path, family):
     words += ["xy" * n + ending for n in (50, 254, 255, 256) for ending in ("", "x")]
     ids, share_left = encode_natively(path, words)
     assert ids == library_ids(path, words)
-    assert 0 < share_left < 0.3
+    assert share_left < 0.3
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_long_words_and_unknown_characters_get_the_librarys_ids(tmp_path, family):
+    path = write_tokenizer(tmp_path, family)
+    words = [
+        *random_texts([*"ab中文ж", "ka", "mo"], 300, 8),
+        *random_texts([*"ab中文ж ", "ka", "mo"], 100, 900),
+    ]
+    words += ["ka" * n for n in (49, 50, 51, 400)]
+    ids, share_left = encode_natively(path, words)
+    assert ids == library_ids(path, words)
+    assert share_left < 0.1
+
+
+def mixed_words():
+    """Each simple character beside others, and the scripts with marks in any order."""
+    simple, rng = simple_characters(), random.Random(0)
+    others = rng.choices(simple[:7000], k=len(simple))
+    words = [f"{one}{other}{one}" for one, other in zip(simple, others, strict=True)]
+    for first in range(0x900, 0xF00, 128):
+        words += random_texts(
+            [" ", "\u3000", "ª", *filter(simple.__contains__, map(chr, range(first, first + 128)))], 500, 5
+        )
+    return words
 
 
 @pytest.mark.parametrize(
@@ -63,8 +88,6 @@ def test_a_model_gives_the_librarys_ids_and_seldom_gives_up(tmp_path, family):
 )
 def test_every_simple_character_gets_the_librarys_ids_beside_any_other(tmp_path, family, normalizer):
     path = write_tokenizer(tmp_path, family, **{"normalizer": {"type": normalizer}} if normalizer else {})
-    others = random.Random(0).choices(SIMPLE_CHARACTERS[:2000], k=len(SIMPLE_CHARACTERS))
-    words = [f"{one}{other}{one}" for one, other in zip(SIMPLE_CHARACTERS, others, strict=True)]
-    ids, share_left = encode_natively(path, words)
+    ids, share_left = encode_natively(path, words := mixed_words())
     assert ids == library_ids(path, words)
-    assert share_left < 0.001
+    assert share_left < 0.1
