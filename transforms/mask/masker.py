@@ -95,7 +95,7 @@ class Masker:
         sizes = np.zeros(len(rows.row_starts) * masks, np.int64)
         replacements = np.empty(made, self._fates.ordinary_ids.dtype)
         output = Masks(np.empty(made, np.uint16), replacements, sizes, np.array([0, 0, over_cap]))
-        _write_predictions(rows, masks, text, turns, self._fates, output, np.empty(longest, np.uint64))
+        _write_predictions(rows, masks, text, turns, self._fates, output, np.empty((2, longest), np.int64))
         return output
 
 
@@ -134,11 +134,12 @@ def _plan_turns(
 
 @lean_kernel
 def _write_predictions(
-    rows: RowTokens, masks: int, text: TextTokens, turns: Turns, fates: _Fates, output: Masks, drawn: UInt64s
+    rows: RowTokens, masks: int, text: TextTokens, turns: Turns, fates: _Fates, output: Masks, scratch: Int64s
 ) -> None:
     """The replacements start as the mask token, so only the other fates need a second look."""
     turn = made = unmasked = kept = 0
     listed, is_unmasked, ordinary_ids = turns.order, turns.flags, fates.ordinary_ids
+    drawn, listed_or_span = scratch[0].view(np.uint64), scratch[1] if len(turns.span_starts) else listed
     for mask in range(len(output.sizes)):
         for _ in range(rows.sequence_counts[mask // masks]):
             sequence, start, key = turns.sequences[turn], turns.starts[turn], turns.keys[turn]
@@ -146,12 +147,20 @@ def _write_predictions(
             count = _list_chosen(turns.chosen[start:], len(text_positions), listed)
             positions, replacements = output.positions[made:], output.replacements[made:]
             fate_key, span_starts = draw(key, 3), turns.span_starts[start * 64 :]
+            # Loops of arithmetic alone let the processor work on several predictions at once.
+            if count and text_positions[-1] - text_positions[0] < len(
+                text_positions
+            ):  # no special token inside
+                start = signed(text_positions[0])
+                for i in range(count):
+                    positions[i] = start + listed[i]
+            else:
+                for i in range(count):
+                    positions[i] = text_positions[np.uint64(listed[i])]
+            for i in range(count if len(span_starts) else 0):
+                listed_or_span[i] = span_starts[listed[i]]
             for i in range(count):
-                positions[i] = text_positions[np.uint64(listed[i])]
-            for i in range(count):
-                drawn[i] = span_starts[listed[i]] if len(span_starts) else listed[i]
-            for i in range(count):  # arithmetic alone, so that the processor makes several draws at once
-                drawn[i] = fate = draw(fate_key, drawn[i])
+                drawn[i] = fate = draw(fate_key, listed_or_span[i])
                 replacements[i], is_unmasked[i] = fates.mask_id, signed(fate >> HALF) >= fates.masked_below
             row = rows.tokens[text.row_bounds[sequence, 0] :]
             for first in range(0, count, 64):

@@ -85,11 +85,15 @@ def _take_tokens(text: TextTokens, turns: Turns, turn: int) -> None:
     if len(weights):
         _take_by_weight(chosen, key, turns.counting[: len(weights) + 1], weights, budget, turns.order)
         return
-    # If the token drawn is taken, `last` is. With a byte for each token, no step waits for the one before.
-    tokens, flags = text.bounds[sequence + 1] - text.bounds[sequence], turns.flags
-    for last in range(tokens - budget, tokens):
-        token = np.uint64(below(draw(key, last), last + 1))
-        flags[np.uint64(last)] = flags[token]
+    tokens, flags, drawn = text.bounds[sequence + 1] - text.bounds[sequence], turns.flags, turns.order
+    first = tokens - budget
+    for i in range(budget):  # arithmetic alone, so that the processor makes several draws at once
+        drawn[i] = below(draw(key, first + i), first + i + 1 & 0xFFFFFFFF)
+    # Draw i is among the tokens up to `lasts[i]`, which is taken if the drawn one already is.
+    lasts = flags[first:]
+    for i in range(budget):
+        token = np.uint64(drawn[i])
+        lasts[i] = flags[token]
         flags[token] = 1
     for group in range((tokens + 63) >> 6):
         chosen[group] = bytes_between(flags, group * 64, np.uint8(1), np.uint8(1))
