@@ -1,6 +1,7 @@
 """`manifest.json`: the list of a dataset's files and the counts of its build (docs/format.md)."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import os
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 
 from maskmill.schemas.config import Config
 from maskmill.schemas.errors import DataError
+from maskmill.schemas.mask_weights import checked_weights
 
 FORMAT_VERSION = 1
 #: Of a dataset with no training masks, which a reader of version 1 can't train on.
@@ -23,6 +25,7 @@ MANIFEST_NAME = "manifest.json"
 WORK_FOLDER = ".maskmill-work"
 SPLITS = ("train", "validation")
 
+_WEIGHTS_KEY = b'\n  "mask_weights": '
 _Record = TypeVar("_Record")
 
 
@@ -133,18 +136,54 @@ def is_inside_folder(path: str) -> bool:
     return not {"", ".", ".."} & set(path.split("/"))
 
 
+def manifest_json(manifest: Manifest) -> dict[str, Any]:
+    """As `dataclasses.asdict`, which would copy the weights one by one."""
+    config = dataclasses.replace(manifest.config, mask_weights=None)
+    stored = dataclasses.asdict(dataclasses.replace(manifest, config=config))
+    stored["config"]["mask_weights"] = manifest.config.mask_weights
+    return stored
+
+
 def encode_manifest(manifest: Manifest) -> bytes:
-    stored = dataclasses.asdict(manifest)
-    return json.dumps(stored | {"checksum": own_checksum(stored)}, indent=1).encode() + b"\n"
+    stored, (indented, compact) = manifest_json(manifest), _encoded_weights(manifest.config.mask_weights)
+    stored["config"]["mask_weights"] = None
+    data = json.dumps(stored | {"checksum": own_checksum(stored, compact)}, indent=1).encode() + b"\n"
+    return data.replace(_WEIGHTS_KEY + b"null", _WEIGHTS_KEY + indented, 1)
 
 
-def own_checksum(stored: Mapping[str, Any]) -> str:
-    """Of a manifest's other keys, however its JSON is laid out."""
-    rest = {key: value for key, value in stored.items() if key != "checksum"}
-    return (
-        "sha256:"
-        + hashlib.sha256(json.dumps(rest, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
-    )
+def own_checksum(stored: Mapping[str, Any], weights: str = "null") -> str:
+    """Of a manifest's other keys, however its JSON is laid out. `weights` takes the place of `mask_weights: null`."""
+    text = _compact({key: value for key, value in stored.items() if key != "checksum"})
+    text = text.replace('"mask_weights":null', f'"mask_weights":{weights}', 1)
+    return "sha256:" + hashlib.sha256(text.encode()).hexdigest()
+
+
+def _compact(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+
+
+# Thousands of sources can have the same long list of weights, so it is encoded and decoded apart, and only once.
+@functools.lru_cache(maxsize=4)
+def _encoded_weights(weights: Mapping[str, float] | None) -> tuple[bytes, str]:
+    return json.dumps(weights, indent=1).replace("\n", "\n  ").encode(), _compact(weights)
+
+
+@functools.lru_cache(maxsize=4)
+def _decoded_weights(data: bytes) -> tuple[Mapping[str, float] | None, str]:
+    stored = json.loads(data)
+    return checked_weights(stored), _compact(stored)
+
+
+def _without_weights(data: bytes) -> tuple[bytes, Mapping[str, float] | None, str]:
+    """The manifest with `mask_weights: null`, and the weights as a mapping and as compact JSON.
+
+    Weights that are laid out otherwise than `encode_manifest` does it stay in the manifest.
+    """
+    before, key, rest = data.partition(_WEIGHTS_KEY + b"{\n")
+    weights, end, after = rest.partition(b"\n  }")
+    if not (key and end):
+        return data, None, "null"
+    return before + _WEIGHTS_KEY + b"null" + after, *_decoded_weights(b"{%b}" % weights)
 
 
 def read_manifest(path: str | os.PathLike[str]) -> Manifest:
@@ -171,14 +210,16 @@ def read_manifest(path: str | os.PathLike[str]) -> Manifest:
 
 def decode_manifest(data: bytes, location: str) -> Manifest:
     try:
+        data, weights, compact_weights = _without_weights(data)
         stored = json.loads(data)
         version = stored["format_version"]
         if version <= WEIGHTED_FORMAT_VERSION:
             # The first release wrote no checksum, and no `vocabulary_hash` either.
-            if {"checksum", "vocabulary_hash"} & set(stored) and stored.get("checksum") != own_checksum(
-                stored
-            ):
+            has_checksum = {"checksum", "vocabulary_hash"} & set(stored)
+            if has_checksum and stored.get("checksum") != own_checksum(stored, compact_weights):
                 raise ValueError("it does not match its own checksum")
+            if weights:
+                stored["config"]["mask_weights"] = weights
             return _manifest_from(stored)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise DataError(

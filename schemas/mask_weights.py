@@ -30,6 +30,8 @@ class _FrozenWeights(dict[str, float]):
 
 def checked_weights(value: Any) -> Mapping[str, float] | None:
     """A mapping, or the JSON file at a path, as a hashable mapping in order of word. None if it is empty."""
+    if isinstance(value, _FrozenWeights):
+        return value
     source = "--mask-weights"
     if isinstance(value, str | os.PathLike):
         source, value = os.fspath(value), _read(value)

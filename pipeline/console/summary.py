@@ -7,7 +7,7 @@ from typing import Any
 
 from maskmill.pipeline.console.escaping import printable
 from maskmill.schemas.config import Config, dupes_of, makes_pairs, masks_per_row
-from maskmill.schemas.manifest import SPLITS, Manifest, shards_of
+from maskmill.schemas.manifest import SPLITS, Manifest, manifest_json, shards_of
 
 
 def human_bytes(count: float) -> str:
@@ -63,7 +63,7 @@ class SplitFigures:
 
 def summary_json(manifest: Manifest) -> dict[str, Any]:
     """The manifest without its lists of files, and with the totals of its shards."""
-    summary = dataclasses.asdict(dataclasses.replace(manifest, files=(), shards=()))
+    summary = manifest_json(dataclasses.replace(manifest, files=(), shards=()))
     del summary["files"]
     return summary | {"shards": len(manifest.shards), "bytes": sum(shard.bytes for shard in manifest.shards)}
 

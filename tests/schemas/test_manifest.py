@@ -1,7 +1,11 @@
+import dataclasses
+import json
+
 import pytest
 
 from maskmill.schemas import Config, DataError, UsageError, read_manifest
-from maskmill.schemas.manifest import decode_manifest
+from maskmill.schemas.manifest import decode_manifest, encode_manifest, own_checksum
+from support import ROOT
 from support.building import build_toy
 from support.tampering import edited_manifest
 from support.toy import toy_documents
@@ -74,3 +78,16 @@ def test_a_missing_key_is_named(edit):
 def test_an_impossible_value_names_its_option(options):
     with pytest.raises(UsageError, match=next(iter(options)) + "="):
         Config(tokenizer="any", **options)
+
+
+def test_weights_are_stored_as_plain_json_and_decoded_once_for_all_sources():
+    stored = read_manifest(ROOT / "tests/released/format-3/mlm")
+    weights = {'a "\n  }': 2.0, "mask_weights": 0.5, "é": 0.0}
+    manifest = dataclasses.replace(stored, config=dataclasses.replace(stored.config, mask_weights=weights))
+    data, plain = encode_manifest(manifest), dataclasses.asdict(manifest)
+    assert data.decode() == json.dumps(plain | {"checksum": own_checksum(plain)}, indent=1) + "\n"
+    first, second = (decode_manifest(data, "m") for _ in range(2))
+    assert first == manifest == decode_manifest(json.dumps(json.loads(data)).encode(), "m")
+    assert first.config.mask_weights is second.config.mask_weights
+    with pytest.raises(DataError, match="own checksum"):
+        decode_manifest(data.replace(b'"mask_weights": 0.5', b'"mask_weights": 0.6'), "m")

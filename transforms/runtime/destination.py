@@ -53,7 +53,7 @@ def name_for(*dependencies: object) -> str:
 
 
 def name_of(manifest: Manifest) -> str:
-    return name_for(encode_manifest(manifest))
+    return hashlib.sha256(encode_manifest(manifest)).hexdigest()[:32]
 
 
 def recipe_of(options: object, tokenizer: Tokenizer) -> str:

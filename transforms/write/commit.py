@@ -13,7 +13,7 @@ from maskmill.schemas.config import Config
 from maskmill.schemas.errors import MaskmillError
 from maskmill.schemas.manifest import MANIFEST_NAME, Manifest, encode_manifest, is_inside_folder, stored_files
 from maskmill.schemas.tally import Note
-from maskmill.transforms.runtime.destination import Destination, Summary, name_for, name_of
+from maskmill.transforms.runtime.destination import Destination, Summary, name_of
 from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
 from maskmill.transforms.write.manifests import FinishedShard, LostTokensError, describe
 
@@ -48,7 +48,6 @@ def _commit(
     destination: Destination, manifests: dict[str, Manifest], files: dict[str, bytes], summary: Summary
 ) -> list[Manifest]:
     replaced, first = _earlier_build(destination.current_manifests(), manifests), next(iter(manifests))
-    encoded = {folder: encode_manifest(manifest) for folder, manifest in manifests.items()}
 
     def check_is_free(folder: str) -> None:
         if found := replaced.get(folder) or destination.current_manifest(folder):
@@ -65,7 +64,7 @@ def _commit(
 
     def publish(folder: str) -> None:
         with destination.scratch_file() as file:
-            file.write(encoded[folder])
+            file.write(encode_manifest(manifests[folder]))
             file.flush()
             os.fsync(file.fileno())
             destination.publish(file, storage.join(folder, MANIFEST_NAME))
@@ -80,7 +79,7 @@ def _commit(
             "summary", summary._replace(more_notes=[*summary.more_notes, *_what_goes(replaced, manifests)])
         )
     destination.save(
-        "committed", [destination.job, {folder: name_for(data) for folder, data in encoded.items()}]
+        "committed", [destination.job, {folder: name_of(manifest) for folder, manifest in manifests.items()}]
     )
     # The old sources go first. A kill then leaves some without a manifest, and never old ones beside new ones.
     outdated = [f for f, old in replaced.items() if f and old != manifests.get(f)]
