@@ -240,7 +240,7 @@ def _struct(specs: list[Any], *, is_closed: bool = False) -> Any:
 def load(record: bytes, paths: list[Path], tally: Tally) -> Any:
     """The record as `Selection` takes it. Only the fields along `paths` are parsed."""
     try:
-        value = _members(_within_limit(record))
+        value = _members(_within_limit(record, b":"))
     except _FAILURES:
         value = parsed(record)
     return _converted(value, paths, tally)
@@ -249,7 +249,7 @@ def load(record: bytes, paths: list[Path], tally: Tally) -> Any:
 def parsed(record: bytes) -> Any:
     """The record as Python's values. NaN, which pandas writes for a missing text, becomes None."""
     try:
-        return msgspec.json.decode(_within_limit(record))
+        return msgspec.json.decode(_within_limit(record, b",[{"))
     except msgspec.DecodeError as error:
         if _PYTHONS_JSON.search(record) or isinstance(error, msgspec.ValidationError):  # a huge number
             with contextlib.suppress(json.JSONDecodeError):
@@ -257,8 +257,9 @@ def parsed(record: bytes) -> Any:
         raise BrokenRecord(f"not valid JSON: {str(error).removeprefix('JSON is malformed: ')}") from None
 
 
-def _within_limit(record: bytes) -> bytes:
-    if len(record) > limits.MAX_JSON_VALUES and sum(map(record.count, b",[{")) > limits.MAX_JSON_VALUES:
+def _within_limit(record: bytes, marks: bytes) -> bytes:
+    """Each of the marks may stand for a value that the parser would build."""
+    if len(record) > limits.MAX_JSON_VALUES and sum(map(record.count, marks)) > limits.MAX_JSON_VALUES:
         raise BrokenRecord(f"the record is over the limit of {limits.MAX_JSON_VALUES:,} values")
     return record
 

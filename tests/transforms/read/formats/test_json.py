@@ -129,5 +129,5 @@ def test_a_lone_surrogate_in_a_list_is_replaced_too(save):
 
 def test_a_record_of_too_many_values_is_refused_before_it_is_parsed(save, monkeypatch):
     monkeypatch.setattr(limits, "MAX_JSON_VALUES", 100)
-    path = save("a.jsonl", lines({"text": ["a b"] * 90}, {"text": ["a b"] * 101}))
+    path = save("a.jsonl", lines({"text": ["a b"] * 90, "unread": [1] * 200}, {"text": ["a b"] * 101}))
     assert "line 2: the record is over the limit of 100 values" in refusal(path)
