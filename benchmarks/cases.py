@@ -35,9 +35,9 @@ class Row(NamedTuple):
 
 
 def tables() -> dict[str, list[Row]]:
-    workers = {n: Case(options=(f"--workers={n}",), scale=4) for n in (1, 4, 16, 32)}
+    workers = {n: Case(options=(f"--workers={n}",), scale=12) for n in (1, 4, 16, 32)}
     verifying = {n: Case(scale=1, verify_workers=n) for n in (1, 4)}
-    sixteen = Case(options=("--workers=16", "--direct_running_mode=multi_processing"))
+    sixteen = Case(options=("--workers=16",))
     members = {
         form: dataclasses.replace(sixteen, form=form, tiny_documents=50_000) for form in ("files", "tar")
     }
@@ -56,7 +56,7 @@ def tables() -> dict[str, list[Row]]:
         ],
         "workers": [
             *(Row(f"`build --workers {n}`", case, workers[1]) for n, case in workers.items()),
-            Row("4 workers, a quarter of the text", dataclasses.replace(workers[4], scale=1)),
+            Row("4 workers, a twelfth of the text", dataclasses.replace(workers[4], scale=1)),
         ],
         "verify": [Row(f"`verify --workers {n}`", case, verifying[1]) for n, case in verifying.items()],
         "tokenizers": [

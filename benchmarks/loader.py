@@ -81,13 +81,14 @@ def tokens_a_second(epoch: Iterable[dict[str, torch.Tensor]], seconds: float) ->
 
 
 @functools.cache
-def loader_of(checkout: Path, folder: Path, batch_size: int) -> Any:
+def loader_of(checkout: Path, folder: Path, batch_size: int, draws: bool) -> Any:
     """Replaces this process's maskmill with the checkout's."""
     for name in [name for name in sys.modules if name.startswith("maskmill.")]:
         del sys.modules[name]
     sys.modules["maskmill"] = package = types.ModuleType("maskmill")
     package.__path__ = [str(checkout.resolve(strict=True))]
-    make = functools.partial(importlib.import_module("maskmill.loader").Loader, folder, batch_size=batch_size)
+    other = importlib.import_module("maskmill.loader").Loader
+    make = functools.partial(other, folder, batch_size=batch_size, dynamic_masking=draws)
     try:
         loader = make(attention="own")
     except ValueError:  # a version in which that was the default
@@ -96,8 +97,8 @@ def loader_of(checkout: Path, folder: Path, batch_size: int) -> Any:
     return loader
 
 
-def checkouts_tokens_a_second(checkout: Path, folder: Path, batch_size: int, seconds: float) -> float:
-    return tokens_a_second(loader_of(checkout, folder, batch_size), seconds)
+def checkouts_tokens_a_second(seconds: float, *loader_arguments: Any) -> float:
+    return tokens_a_second(loader_of(*loader_arguments), seconds)
 
 
 def main() -> None:
@@ -135,16 +136,22 @@ def main() -> None:
         for side in sides.values():  # loads the kernels
             next(iter(side))
         fork = multiprocessing.get_context("fork")
-        others = {checkout: ProcessPoolExecutor(1, fork) for checkout in options.beside}
-        rates = {name: [] for name in [*sides, *(f"Loader of {checkout.name}" for checkout in others)]}
+        others = {
+            f"Loader of {checkout.name}{', dynamic_masking=True' * draws}": functools.partial(
+                ProcessPoolExecutor(1, fork).submit,
+                checkouts_tokens_a_second,
+                options.seconds,
+                *(checkout, folder, batch_size, draws),
+            )
+            for checkout in options.beside
+            for draws in (False, True)
+        }
+        rates = {name: [] for name in [*sides, *others]}
         for _ in range(options.rounds):
             for name, side in sides.items():
                 rates[name].append(tokens_a_second(side, options.seconds))
-            for checkout, process in others.items():
-                rate = process.submit(
-                    checkouts_tokens_a_second, checkout, folder, batch_size, options.seconds
-                )
-                rates[f"Loader of {checkout.name}"].append(rate.result())
+            for name, start in others.items():
+                rates[name].append(start().result())
 
     def ratio(name: str, other: str) -> float:
         return statistics.median(np.divide(rates[name], rates[other]))

@@ -15,6 +15,7 @@ from maskmill.transforms.pack.transform import Pack
 from maskmill.transforms.read.files.workload import Workload, stored_bytes
 from maskmill.transforms.read.streams.token_ids import for_reading
 from maskmill.transforms.read.transform import read_documents
+from maskmill.transforms.runtime.elements import Composite
 from maskmill.transforms.runtime.site import Site
 from maskmill.transforms.shuffle.runs import Spill
 from maskmill.transforms.shuffle.transform import shuffle_blocks
@@ -22,8 +23,6 @@ from maskmill.transforms.tokenize.encoding.encoder import SMALL_CORPUS_BYTES, En
 from maskmill.transforms.tokenize.filters import Exclusions
 from maskmill.transforms.tokenize.transform import tokenize_documents
 from maskmill.transforms.write.transform import write_shards
-
-_step = beam.ptransform_fn
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,15 +53,22 @@ class BuildPlan(Plan):
         vocabulary, may_hold_out = tokenizer.vocabulary, holds_out(config, self.workload.tally.counts)
         _ = (
             pipeline
-            | "ReadDocuments" >> _step(read_documents)(self.workload, for_reading(config, vocabulary), site)
-            | "Tokenize" >> _step(tokenize_documents)(config, tokenizer, self.exclusions, site)
+            | "ReadDocuments"
+            >> Composite(read_documents, self.workload, for_reading(config, vocabulary), site)
+            | "Tokenize" >> Composite(tokenize_documents, config, tokenizer, self.exclusions, site)
             | "Shuffle"
-            >> _step(shuffle_blocks)(
-                config, vocabulary, site, records=destination, kept=self.kept, may_hold_out=may_hold_out
+            >> Composite(
+                shuffle_blocks,
+                config,
+                vocabulary,
+                site,
+                records=destination,
+                kept=self.kept,
+                may_hold_out=may_hold_out,
             )
             | Pack(config)
-            | "Mask" >> _step(mask_shards)(config, tokenizer)
-            | "Write" >> _step(write_shards)(destination, config, tokenizer, site)
+            | "Mask" >> Composite(mask_shards, config, tokenizer)
+            | "Write" >> Composite(write_shards, destination, config, tokenizer, site)
         )
 
 
@@ -81,6 +87,6 @@ class RemaskPlan(Plan):
             pipeline
             | "Shards" >> beam.Create(enumerate(self.shards))
             | "Read" >> beam.MapTuple(self.stored.packed).with_output_types(PackedShard)
-            | "Mask" >> _step(mask_shards)(self.config, self.tokenizer)
-            | "Write" >> _step(write_shards)(self.destination, self.config, self.tokenizer, site)
+            | "Mask" >> Composite(mask_shards, self.config, self.tokenizer)
+            | "Write" >> Composite(write_shards, self.destination, self.config, self.tokenizer, site)
         )

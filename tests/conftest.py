@@ -9,6 +9,8 @@ from support import other_servers
 from support.s3 import create_bucket
 from support.serving import in_a_process
 
+pytest_plugins = ["support.quick"]
+
 # Cloud clients must find all that they need here, or they would ask a metadata address for it.
 # Port 9 on loopback stands in until a fixture starts a server.
 os.environ.update(

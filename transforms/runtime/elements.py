@@ -1,6 +1,7 @@
 """What our Beam steps have in common: their config, their counters and their coder."""
 
 import pickle
+from collections.abc import Callable
 from typing import Any
 
 import apache_beam as beam
@@ -13,6 +14,17 @@ class ConfiguredTransform(beam.PTransform):  # type: ignore[misc]
     def __init__(self, config: Config) -> None:
         super().__init__()
         self._config = config
+
+
+class Composite(beam.PTransform):  # type: ignore[misc]
+    """A function as one step. `beam.ptransform_fn` would print its arguments, tokenizer and all, into the graph."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> None:
+        super().__init__()
+        self._function, self._arguments, self._keywords = function, arguments, keywords
+
+    def expand(self, elements: Any) -> Any:
+        return self._function(elements, *self._arguments, **self._keywords)
 
 
 def count(tally: Tally) -> None:

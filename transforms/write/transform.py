@@ -12,7 +12,7 @@ from maskmill.transforms.mask.transform import Mask
 from maskmill.transforms.pack.transform import Pack
 from maskmill.transforms.runtime.context import site_of
 from maskmill.transforms.runtime.destination import Destination, recipe_of
-from maskmill.transforms.runtime.elements import ConfiguredTransform, count
+from maskmill.transforms.runtime.elements import Composite, ConfiguredTransform, count
 from maskmill.transforms.runtime.monitor import Monitor
 from maskmill.transforms.runtime.options import check_same
 from maskmill.transforms.runtime.site import Parcel, Site
@@ -74,7 +74,7 @@ class WriteShards(beam.PTransform):  # type: ignore[misc]
     @keyword_errors()
     def expand(self, blocks: beam.PCollection[TokenBlock]) -> beam.PCollection[Manifest]:
         config, site = self._config, site_of(blocks.pipeline, shuffles=True)
-        shuffle = beam.ptransform_fn(shuffle_blocks)(config, load_tokenizer(config).vocabulary, site)
+        shuffle = Composite(shuffle_blocks, config, load_tokenizer(config).vocabulary, site)
         manifests = blocks | "Shuffle" >> shuffle | Pack(config) | Mask(config) | self._write
         _ = manifests | "Delete runs" >> beam.Map(_delete_runs, site.runs_folder)
         return manifests

@@ -299,7 +299,7 @@ def test_the_advice_for_a_class_of_another_kind_works(tmp_path):
 @pytest.mark.parametrize("family", [*FAMILIES, "esm"])
 def test_one_line_loads_a_datasets_tokenizer(tmp_path, family):
     if family == "esm":
-        text, files = "MKT AAxL", {"vocab_txt": ESM_VOCAB}
+        text, files = "MKT AAxL MKTAAL", {"vocab_txt": ESM_VOCAB}
     else:
         (text,) = toy_documents(1, sentences=(1, 1))
         files = {"tokenizer_json": toy_definition(family) | {"post_processor": None}}
@@ -328,7 +328,7 @@ def test_a_transformers_tokenizer_gives_the_shards_of_its_saved_folder(tmp_path,
     tokenizer(TEXTS, truncation=True, max_length=4, padding=True)
     assert capture_tokenizer(tokenizer) == name
     tokenizer.save_pretrained(tmp_path / "saved")
-    documents = ["bako MKT", *toy_documents(20)]
+    documents = ["bako MKT", *(["MKT AAL"] if model_type == "esm" else toy_documents(20))]
     from_object = build_toy(tmp_path, documents, tokenizer=capture_tokenizer(tokenizer))
     assert shard_bytes(from_object) == shard_bytes(
         build_toy(tmp_path, documents, tokenizer=tmp_path / "saved")
