@@ -23,6 +23,8 @@ _CLIENTS = (
 
 def import_beam(*, with_connectors: bool = True) -> None:
     """Without connectors it is quicker, but Beam's own I/O to cloud services stays off for the whole process."""
+    if "apache_beam" in sys.modules:
+        return
 
     def is_relevant(record: logging.LogRecord) -> bool:
         return not any(client in str(record.msg).lower() for client in ("bigquery", "bson"))

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 _WITH_BOTH_VERSIONS = re.compile(
-    r"tests/(transforms/(tokenize/|test_versions)|test_released|pipeline/(new_tokenizer/|test_real_text"
+    r"tests/(transforms/(tokenize/|test_versions)|test_released|pipeline/(new_tokenizer/|test_real_text.py::test_the_tokens"
     r"|test_build.py::test_(the_fingerprint_is_pinned|no_token_is_lost)))"
 )
 

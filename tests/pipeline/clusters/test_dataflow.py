@@ -104,7 +104,8 @@ def test_100_000_files_and_a_large_tokenizer_fit_the_request_limit(cloud):
     assert status == 1
     assert len(cloud.job_requests[0]) < 100_000
     assert len(cloud.job_requests[0]) + len(staged_pipeline(cloud, cloud.job)) < REQUEST_LIMIT
-    assert len(cloud.requests) < 200  # the submitter lists the files and opens none
+    assert len({path for _, path in cloud.requests if "text%2F" in path}) <= 8  # the first look's sample
+    assert len(cloud.requests) < 300
 
 
 def test_ctrl_c_cancels_the_job(cloud, tmp_path):
