@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, overload
 from maskmill.pipeline.first_look import look_first
 from maskmill.pipeline.job import Built, chosen_runner, destination_for, run_plan, say_notes
 from maskmill.pipeline.runners.os_errors import explained
-from maskmill.pipeline.runners.plan import Plan, Runner
+from maskmill.pipeline.runners.plan import Runner
 from maskmill.schemas import storage
 from maskmill.schemas.config import Config, keyword_errors
 from maskmill.schemas.errors import UsageError
@@ -138,12 +138,12 @@ def run_build(
             raise UsageError("--validation-input is an empty list; name files, or leave it out")
         locations = [*training, *held_out, folder, *filter(None, [config.exclude_overlap])]
         runner = stack.enter_context(chosen_runner(beam_options, locations, workers, scratch))
-        return run_plan(_plan(training, held_out, folder, overwrite, config, runner), runner)
+        return _run(training, held_out, folder, overwrite, config, runner)
 
 
-def _plan(
+def _run(
     inputs: list[str], validation: list[str], output: str, overwrite: bool, config: Config, runner: Runner
-) -> Plan:
+) -> Built:
     from maskmill.pipeline.graph import BuildPlan
 
     workload = plan_workload(
@@ -155,10 +155,10 @@ def _plan(
         has_relay=runner.has_relay,
     )
     tokenizer = load_tokenizer(config)
-    look_first(workload, tokenizer, config)
+    _loaded = look_first(workload, tokenizer, config)
     exclusions = load_exclusions(for_reading(config, tokenizer.vocabulary), workload.slices)
     options = [own_options(step, config) for step in ("ReadDocuments", "Tokenize")]
-    return BuildPlan(
+    plan = BuildPlan(
         config=config,
         tokenizer=tokenizer,
         destination=destination_for(
@@ -168,6 +168,7 @@ def _plan(
         workload=dataclasses.replace(workload, recipe=recipe_of((options, exclusions.digest), tokenizer)),
         exclusions=exclusions,
     )
+    return run_plan(plan, runner)
 
 
 def checked_temp_dir(temp_dir: Location | None) -> str | None:

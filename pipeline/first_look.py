@@ -3,9 +3,11 @@
 import concurrent.futures
 import contextlib
 import dataclasses
+import functools
 import itertools
 import random
 from collections import Counter
+from collections.abc import Callable
 
 from maskmill.schemas.config import Config
 from maskmill.schemas.doubts import Doubt, refuse
@@ -34,8 +36,14 @@ _MOST_BYTES_FOR_A_TOKEN = 16  # of a file, which may hold other fields too
 _TOKENIZED_BYTES, _LONGEST_DOCUMENT = 2**15, 2**22  # of each place
 
 
-def look_first(workload: Workload, tokenizer: Tokenizer, config: Config) -> None:
-    """A build that stops anyway also takes the sample, so that its message lists all that can be seen."""
+def look_first(workload: Workload, tokenizer: Tokenizer, config: Config) -> object:
+    """A build that stops anyway also takes the sample, so that its message lists all that can be seen.
+
+    While the caller holds the result, this process and its forks need not load the tokenizer again.
+    """
+    worker = functools.cache(
+        lambda: DocumentTokenizer(tokenizer, dataclasses.replace(config, sources_by=None))
+    )
     doubts = [*tokenizer.doubts, *option_doubts(config, workload.tally.counts)]
     if (
         held_out := config.validation_fraction * workload.text_bytes / _MOST_BYTES_FOR_A_TOKEN
@@ -46,11 +54,14 @@ def look_first(workload: Workload, tokenizer: Tokenizer, config: Config) -> None
     # With --where, the first batch of documents may lie at the end of a large file.
     if (will_stop or workload.text_bytes >= WORTH_A_SAMPLE) and not config.where:
         with contextlib.suppress(DataError):  # a broken file is for the build to report
-            doubts += _sampled_doubts(workload, tokenizer, config)
+            doubts += _sampled_doubts(workload, tokenizer, config, worker)
     refuse([*listed, *doubts], config.allow)
+    return worker
 
 
-def _sampled_doubts(workload: Workload, tokenizer: Tokenizer, config: Config) -> list[Doubt]:
+def _sampled_doubts(
+    workload: Workload, tokenizer: Tokenizer, config: Config, worker: Callable[[], DocumentTokenizer]
+) -> list[Doubt]:
     # The slices of a compressed file all begin near its start, so they are one place.
     slices = list(dict.fromkeys(part.whole() if _is_one_place(part) else part for part in workload.slices))
     chosen = _spread(slices)
@@ -71,8 +82,7 @@ def _sampled_doubts(workload: Workload, tokenizer: Tokenizer, config: Config) ->
     filters = (config.min_tokens, config.max_tokens, config.exclude, config.exclude_overlap)
     if any(filters) or not (is_small or len(samples) >= _FEWEST_PLACES):  # filters may drop the doubtful text
         return doubts
-    worker = DocumentTokenizer(tokenizer, dataclasses.replace(config, sources_by=None))
-    tallies = [worker.tokenize(_opening(texts.documents), texts.kind)[1].tally for texts in samples]
+    tallies = [worker().tokenize(_opening(texts.documents), texts.kind)[1].tally for texts in samples]
 
     def found_in(own: Tally) -> list[Doubt]:
         return [*token_doubts(own), *foreseen_doubts(own.counts, config)]

@@ -9,7 +9,7 @@ from maskmill.transforms.tokenize.tokenizer.loading import Tokenizer
 
 #: In bytes of text, as `mlm` with 10 masks takes them. With less, a worker mostly fills its word cache.
 _WORK_FOR_A_WORKER = 10e6
-_WORKER_MEMORY = 0.35e9
+_WORKER_MEMORY = 0.45e9  # on text without spaces, which fills the word cache
 _MEMORY_FOR_A_TOKENIZER_BYTE = 50  # XLM-R's 9 MB take 0.45 GB, which the workers share
 
 

@@ -6,6 +6,7 @@ import json
 import unicodedata
 
 import numpy as np
+from numpy.typing import NDArray
 
 from maskmill.schemas.tally import Tally
 from maskmill.transforms.numeric.arrays import Int64s, Tokens, sum_within
@@ -24,13 +25,7 @@ _SEARCHED_BYTES, _EXAMPLE_CHARACTERS = 2**12, 24
 
 class UnknownText:
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
-        decoder, vocabulary = TokenDecoder(json.loads(tokenizer.definition)), tokenizer.vocabulary
-        lengths = (
-            len(decoder.utf8(token).translate(None, _NO_CHARACTER)) for token in range(vocabulary.size)
-        )
-        self._characters = np.fromiter(lengths, np.int64, vocabulary.size).clip(max=255).astype(np.uint8)
-        self._characters[vocabulary.special_ids.unk] = 0
+        self._tokenizer, self._characters = tokenizer, _characters_by_id(tokenizer)
 
     def sizes(self, documents: list[bytes], tokens: Tokens, bounds: Int64s, unknown: Int64s) -> Int64s:
         """`UNKNOWN_BYTES` of each document, given its count of unknown tokens."""
@@ -72,6 +67,15 @@ class UnknownText:
         return Encoder(
             dataclasses.replace(self._tokenizer, definition=json.dumps(cased).encode()), fast_path=False
         )
+
+
+@functools.lru_cache(maxsize=1)  # forked workers inherit it
+def _characters_by_id(tokenizer: Tokenizer) -> NDArray[np.uint8]:
+    decoder, vocabulary = TokenDecoder(json.loads(tokenizer.definition)), tokenizer.vocabulary
+    lengths = (len(decoder.utf8(token).translate(None, _NO_CHARACTER)) for token in range(vocabulary.size))
+    characters = np.fromiter(lengths, np.int64, vocabulary.size).clip(max=255).astype(np.uint8)
+    characters[vocabulary.special_ids.unk] = 0
+    return characters
 
 
 def unknown_example(document: bytes, encoder: Encoder, unknown_id: int) -> str:

@@ -10,8 +10,8 @@ from maskmill.schemas import Config
     ("given", "expected"),
     [
         ({}, "200 workers, one for each usable core"),
-        ({"memory": 16e9}, "45 workers, as 16 GB of memory is usable, and each needs 350 MB"),
-        ({"memory": 16e9, "tokenizer": 9e6}, "44 workers, as 15.6 GB"),
+        ({"memory": 16e9}, "35 workers, as 16 GB of memory is usable, and each needs 450 MB"),
+        ({"memory": 16e9, "tokenizer": 9e6}, "34 workers, as 15.6 GB"),
         ({"memory": 1e8}, "1 worker, as 75 MB"),
         ({"text": 1e9}, "100 workers, as the corpus has no work for more"),
         ({"text": 1e6}, "1 worker, as the corpus has no work for more"),
