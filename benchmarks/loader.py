@@ -135,10 +135,10 @@ def main() -> None:
         }
         for side in sides.values():  # loads the kernels
             next(iter(side))
-        fork = multiprocessing.get_context("fork")
+        spawn = multiprocessing.get_context("spawn")  # a fork would hold this version's kernels too
         others = {
-            f"Loader of {checkout.name}{', dynamic_masking=True' * draws}": functools.partial(
-                ProcessPoolExecutor(1, fork).submit,
+            f"Loader of {checkout.resolve().name}{', dynamic_masking=True' * draws}": functools.partial(
+                ProcessPoolExecutor(1, spawn, torch.set_num_threads, [1]).submit,
                 checkouts_tokens_a_second,
                 options.seconds,
                 *(checkout, folder, batch_size, draws),

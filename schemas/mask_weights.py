@@ -1,5 +1,6 @@
 """`mask_weights`: how likely each word or token is to be chosen for prediction, beside 1 for the rest."""
 
+import functools
 import json
 import numbers
 import os
@@ -20,12 +21,21 @@ class _FrozenWeights(dict[str, float]):
         return hash(len(self))  # the loader hashes it for each row, and few are ever compared
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (dict(self),)
+        return _unpickled, (self._json,)
+
+    @functools.cached_property
+    def _json(self) -> str:
+        return json.dumps(self)
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("mask_weights can't be changed; use dataclasses.replace(config, mask_weights=...)")
 
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+
+@functools.lru_cache(maxsize=4)  # each shard brings the weights along
+def _unpickled(text: str) -> _FrozenWeights:
+    return _FrozenWeights(json.loads(text))
 
 
 def checked_weights(value: Any) -> Mapping[str, float] | None:

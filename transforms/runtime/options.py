@@ -37,8 +37,9 @@ def after_step(step: str, made_with: Config, config: Config) -> Config:
 def check_same(step: str, made_with: Config, config: Config, names: Iterable[str] = ()) -> None:
     """Compares the named options, or else all but those for reading and `allow`."""
     for name in names or [name for name in vars(config) if name not in (*READING_OPTIONS, "where", "allow")]:
-        if getattr(made_with, name) != getattr(config, name):
+        own, earlier = getattr(config, name), getattr(made_with, name)
+        if own is not earlier and own != earlier:  # mask weights are slow to compare
             raise UsageError(
-                f"{step} and an earlier step were given different configs: {name} is {getattr(config, name)!r} "
-                f"here and {getattr(made_with, name)!r} there; give both the same value"
+                f"{step} and an earlier step were given different configs: {name} is {own!r} "
+                f"here and {earlier!r} there; give both the same value"
             )
