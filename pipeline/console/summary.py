@@ -11,11 +11,20 @@ from maskmill.schemas.manifest import SPLITS, Manifest, manifest_json, shards_of
 
 
 def human_bytes(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:.3g} TB"
+    return _in_thousands(count, (" B", " kB", " MB", " GB", " TB"))
+
+
+def short_number(value: float) -> str:
+    """12605934 -> 12.6M."""
+    return _in_thousands(value, ("", "k", "M", "B", "T"))
+
+
+def _in_thousands(value: float, units: tuple[str, ...]) -> str:
+    for unit in units[:-1]:
+        if value < 999.5:
+            return f"{value:.3g}{unit}"
+        value /= 1000
+    return f"{value:.3g}{units[-1]}"
 
 
 def counted(count: int, noun: str) -> str:

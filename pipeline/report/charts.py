@@ -6,19 +6,11 @@ from collections.abc import Mapping
 import pygal
 from markupsafe import Markup
 
+from maskmill.pipeline.console.summary import short_number
 from maskmill.pipeline.report.histograms import Bin
 
 #: What pygal adds for a file that stands alone: its script and styles, a title, credits and namespaces.
 _STANDALONE = re.compile(r'<!--.*?-->|<defs>.*?</title>|<desc.*?</desc>| (?:xmlns|id)[:\w]*=".*?"', re.DOTALL)
-
-
-def short_number(value: float) -> str:
-    """12605934 -> 12.6M."""
-    for unit in ("", "k", "M", "B"):
-        if value < 999.5:
-            return f"{value:.3g}{unit}"
-        value /= 1000
-    return f"{value:.3g}T"
 
 
 def bar_chart(

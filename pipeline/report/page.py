@@ -10,8 +10,15 @@ import jinja2
 from markupsafe import Markup
 
 from maskmill.pipeline.console.escaping import printable
-from maskmill.pipeline.console.summary import SplitFigures, counted, human_bytes, notes_of, recipe_line
-from maskmill.pipeline.report.charts import bar_chart, doubling_ticks, even_ticks, short_number
+from maskmill.pipeline.console.summary import (
+    SplitFigures,
+    counted,
+    human_bytes,
+    notes_of,
+    recipe_line,
+    short_number,
+)
+from maskmill.pipeline.report.charts import bar_chart, doubling_ticks, even_ticks
 from maskmill.pipeline.report.examples import LEGEND, ShownRow, example_title, passages
 from maskmill.pipeline.report.histograms import Histograms
 from maskmill.schemas.config import Config, flag, makes_pairs
